@@ -1,0 +1,252 @@
+//! The event loop of one turn: warm up, measure, then let every connection come to rest.
+
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use mysql_common::constants::Command;
+use rustix::buffer::spare_capacity;
+use rustix::event::{Timespec, epoll};
+use rustix::io::Errno;
+
+use super::arrivals::{Arrivals, TIMER};
+use super::scanner::{Ending, Scanner};
+use super::{Control, Cue, Load, Pace, Plan, Report, Script};
+
+/// How often the clock and the stop flag are looked at when no reply arrives.
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 10_000_000,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    WarmUp,
+    Window,
+    Drain,
+}
+
+#[derive(Clone, Copy)]
+enum Request {
+    Step(usize),
+    Rollback,
+}
+
+#[derive(Default)]
+struct Seat {
+    scanner: Scanner,
+    /// The statement in flight, and since when it has been due.
+    pending: Option<(Request, Instant)>,
+}
+
+pub struct Turn<'a> {
+    load: &'a mut Load,
+    script: &'a Script,
+    plan: Plan,
+    control: &'a Control,
+    meter: &'a dyn Fn() -> Duration,
+    seats: Vec<Seat>,
+    idle: VecDeque<usize>,
+    arrivals: Option<Arrivals>,
+    phase: Phase,
+    phase_start: Instant,
+    phase_replies: usize,
+    meter_start: Duration,
+    report: Report,
+    sql: String,
+    packet: Vec<u8>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(
+        load: &'a mut Load,
+        script: &'a Script,
+        plan: Plan,
+        control: &'a Control,
+        meter: &'a dyn Fn() -> Duration,
+    ) -> Result<Self> {
+        let arrivals = match plan.pace {
+            Pace::Closed => None,
+            Pace::Open { scripts_per_second } => Some(Arrivals::new(
+                scripts_per_second,
+                &load.poller,
+                load.random.fork(),
+            )?),
+        };
+        Ok(Self {
+            seats: load.sockets.iter().map(|_| Seat::default()).collect(),
+            idle: (0..load.sockets.len()).collect(),
+            load,
+            script,
+            plan,
+            control,
+            meter,
+            arrivals,
+            phase: Phase::WarmUp,
+            phase_start: Instant::now(),
+            phase_replies: 0,
+            meter_start: Duration::ZERO,
+            report: Report::default(),
+            sql: String::new(),
+            packet: Vec::new(),
+        })
+    }
+
+    pub fn run(mut self) -> Result<Report> {
+        let start = Instant::now();
+        let mut last_reply = start;
+        let mut events = Vec::with_capacity(256);
+        let mut input = vec![0; 64 << 10];
+        loop {
+            self.start_scripts()?;
+            let now = Instant::now();
+            self.advance_phase(now);
+            if self.phase == Phase::Drain {
+                let unanswered = self.seats.len() - self.idle.len();
+                if unanswered == 0 {
+                    self.report.elapsed = now - start;
+                    return Ok(self.report);
+                }
+                let patience = self.load.endpoint.timeout;
+                let quiet = now - last_reply.max(self.phase_start);
+                ensure!(
+                    quiet < patience,
+                    "{unanswered} statements had no answer in {patience:?}"
+                );
+            }
+            ensure!(
+                !self.control.abandoned.load(Relaxed),
+                "the load was abandoned"
+            );
+            match epoll::wait(&self.load.poller, spare_capacity(&mut events), Some(&TICK)) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            for event in events.drain(..).filter(|event| event.data.u64() != TIMER) {
+                let index = event.data.u64() as usize;
+                let length = self.load.sockets[index]
+                    .read(&mut input)
+                    .context("reading a reply")?;
+                ensure!(length > 0, "the server closed a connection of the load");
+                if let Some(ending) = self.seats[index].scanner.feed(&input[..length]) {
+                    last_reply = Instant::now();
+                    self.on_reply(index, ending, last_reply)?;
+                }
+            }
+        }
+    }
+
+    fn advance_phase(&mut self, now: Instant) {
+        let connections = self.seats.len();
+        if self.phase == Phase::WarmUp && self.phase_is_over(now, self.plan.warm_up, connections) {
+            self.meter_start = (self.meter)();
+            (self.phase, self.phase_start, self.phase_replies) = (Phase::Window, now, 0);
+            return;
+        }
+        // A tenth more than a lap, so that the last connection in line is reached with room to spare.
+        let lap = connections * self.script.steps() * 11 / 10;
+        if self.phase == Phase::Window && self.phase_is_over(now, self.plan.window, lap) {
+            self.report.metered = (self.meter)().saturating_sub(self.meter_start);
+            self.report.window = now - self.phase_start;
+            let pending = self.seats.iter().filter_map(|seat| seat.pending);
+            self.report.starved = pending.filter(|&(_, due)| due < self.phase_start).count();
+            // Arrivals that never found a free connection have waited too.
+            while let Some(due) = self
+                .arrivals
+                .as_mut()
+                .and_then(|arrivals| arrivals.take(now))
+            {
+                self.report.latencies.record(now - due);
+            }
+            (self.phase, self.phase_start) = (Phase::Drain, now);
+        }
+    }
+
+    fn phase_is_over(&self, now: Instant, length: Duration, lap: usize) -> bool {
+        let elapsed = now - self.phase_start;
+        let stretches = self.arrivals.is_none() && self.plan.longest_window > self.plan.window;
+        let short_of_a_lap =
+            stretches && self.phase_replies < lap && elapsed < self.plan.longest_window;
+        self.control.stopped.load(Relaxed) || (elapsed >= length && !short_of_a_lap)
+    }
+
+    fn start_scripts(&mut self) -> Result<()> {
+        while self.phase != Phase::Drain
+            && let Some(&index) = self.idle.front()
+        {
+            let due = match &mut self.arrivals {
+                None => Instant::now(),
+                Some(arrivals) => match arrivals.take(Instant::now()) {
+                    Some(due) => due,
+                    None => return arrivals.wake_when_due(),
+                },
+            };
+            self.idle.pop_front();
+            self.send(index, Request::Step(0), due)?;
+        }
+        Ok(())
+    }
+
+    fn on_reply(&mut self, index: usize, ending: Ending, now: Instant) -> Result<()> {
+        let (request, due) = self.seats[index]
+            .pending
+            .take()
+            .with_context(|| format!("the server sent {ending:?} unasked"))?;
+        if let Request::Step(step) = request {
+            self.count(ending, now - due);
+            let next = step + 1;
+            let succeeded = ending == Ending::Success;
+            if succeeded && next == self.script.steps() {
+                self.report.scripts += 1;
+                self.control.scripts.store(self.report.scripts, Relaxed);
+            } else if succeeded && self.phase != Phase::Drain {
+                return self.send(index, Request::Step(next), now);
+            } else if self.script.steps() > 1 {
+                return self.send(index, Request::Rollback, now);
+            }
+        }
+        if self.arrivals.is_none() && self.phase != Phase::Drain {
+            return self.send(index, Request::Step(0), now);
+        }
+        self.idle.push_back(index);
+        Ok(())
+    }
+
+    fn count(&mut self, ending: Ending, latency: Duration) {
+        self.phase_replies += 1;
+        if self.phase != Phase::WarmUp {
+            self.report.latencies.record(latency);
+        }
+        match ending {
+            Ending::Success => self.report.statements += u64::from(self.phase == Phase::Window),
+            Ending::Error(code) => *self.report.errors.entry(code).or_default() += 1,
+        }
+    }
+
+    fn send(&mut self, index: usize, request: Request, due: Instant) -> Result<()> {
+        self.sql.clear();
+        match request {
+            Request::Step(step) => {
+                let cue = Cue {
+                    step,
+                    connection: index,
+                    random: &mut self.load.random,
+                };
+                self.script.write(cue, &mut self.sql)?;
+            }
+            Request::Rollback => self.sql.push_str("ROLLBACK"),
+        }
+        self.packet.clear();
+        // The length's top byte doubles as the sequence number, zero.
+        self.packet
+            .extend((self.sql.len() as u32 + 1).to_le_bytes());
+        self.packet.push(Command::COM_QUERY as u8);
+        self.packet.extend(self.sql.as_bytes());
+        self.seats[index].pending = Some((request, due));
+        self.load.sockets[index]
+            .write_all(&self.packet)
+            .context("sending a statement")
+    }
+}

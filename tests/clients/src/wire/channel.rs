@@ -1,0 +1,158 @@
+//! Packet framing over plain TCP, zlib compression or TLS.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::read::ZlibDecoder;
+use flate2::write::ZlibEncoder;
+use rustls::ClientConnection;
+
+use super::Endpoint;
+
+/// Three bytes of length and a sequence number precede every payload.
+pub const HEADER: usize = 4;
+/// A payload of exactly this length is continued in the next packet.
+const LONGEST_PAYLOAD: usize = 0xFF_FFFF;
+
+pub fn payload_length(header: &[u8]) -> usize {
+    u32::from_le_bytes([header[0], header[1], header[2], 0]) as usize
+}
+
+fn length_bytes(length: usize) -> [u8; 3] {
+    assert!(
+        length < LONGEST_PAYLOAD,
+        "commands of 16 MB or more are not supported"
+    );
+    let [low, middle, high, ..] = length.to_le_bytes();
+    [low, middle, high]
+}
+
+pub fn frame(sequence: u8, payload: &[u8]) -> Vec<u8> {
+    [&length_bytes(payload.len())[..], &[sequence], payload].concat()
+}
+
+pub struct Channel {
+    pub socket: TcpStream,
+    pub tls: Option<Box<ClientConnection>>,
+    pub compressed: bool,
+    /// The sequence number that an answer to the last packet read must carry.
+    pub next_sequence: u8,
+    inflated: VecDeque<u8>,
+}
+
+impl Channel {
+    pub fn open(endpoint: &Endpoint) -> io::Result<Self> {
+        let socket = TcpStream::connect_timeout(&endpoint.address, endpoint.timeout)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(endpoint.timeout))?;
+        socket.set_write_timeout(Some(endpoint.timeout))?;
+        Ok(Self {
+            socket,
+            tls: None,
+            compressed: false,
+            next_sequence: 0,
+            inflated: VecDeque::new(),
+        })
+    }
+
+    /// Wraps framed packets in one compressed packet, if compression is on.
+    pub fn pack(&self, packets: Vec<u8>) -> io::Result<Vec<u8>> {
+        if !self.compressed {
+            return Ok(packets);
+        }
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&packets)?;
+        let body = encoder.finish()?;
+        Ok([
+            &length_bytes(body.len())[..],
+            &[0],
+            &length_bytes(packets.len()),
+            &body,
+        ]
+        .concat())
+    }
+
+    /// One write to the socket, and under TLS one record.
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else {
+            return self.socket.write_all(bytes);
+        };
+        let mut stream = rustls::Stream::new(&mut **tls, &mut self.socket);
+        stream.write_all(bytes)?;
+        stream.flush()
+    }
+
+    /// Answers the last packet read. Only the login does so, and it is never compressed.
+    pub fn answer(&mut self, payload: &[u8]) -> io::Result<()> {
+        let packet = frame(self.next_sequence, payload);
+        self.next_sequence = self.next_sequence.wrapping_add(1);
+        self.write(&packet)
+    }
+
+    pub fn read_packet(&mut self) -> io::Result<Vec<u8>> {
+        let mut payload = Vec::new();
+        loop {
+            let mut header = [0; HEADER];
+            self.read_inflated(&mut header)?;
+            self.next_sequence = header[3].wrapping_add(1);
+            let (start, length) = (payload.len(), payload_length(&header));
+            payload.resize(start + length, 0);
+            self.read_inflated(&mut payload[start..])?;
+            if length < LONGEST_PAYLOAD {
+                return Ok(payload);
+            }
+        }
+    }
+
+    /// Discards input until the server hangs up. False if it stays quiet for `limit` instead.
+    pub fn closes_within(&mut self, limit: Duration) -> io::Result<bool> {
+        let usual = self.socket.read_timeout()?;
+        self.socket.set_read_timeout(Some(limit))?;
+        let drained = io::copy(&mut self.socket, &mut io::sink());
+        self.socket.set_read_timeout(usual)?;
+        match drained {
+            Ok(_) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => Ok(true),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn read_inflated(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        if !self.compressed {
+            return self.read_decrypted(buffer);
+        }
+        while self.inflated.len() < buffer.len() {
+            let mut header = [0; HEADER + 3];
+            self.read_decrypted(&mut header)?;
+            let mut body = vec![0; payload_length(&header)];
+            self.read_decrypted(&mut body)?;
+            // An original length of zero marks a body that was not worth compressing.
+            if payload_length(&header[HEADER..]) == 0 {
+                self.inflated.extend(body);
+            } else {
+                io::copy(&mut ZlibDecoder::new(&body[..]), &mut self.inflated)?;
+            }
+        }
+        self.inflated.read_exact(buffer)
+    }
+
+    fn read_decrypted(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        let outcome = match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.socket).read_exact(buffer),
+            None => self.socket.read_exact(buffer),
+        };
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => {
+                io::Error::new(ErrorKind::TimedOut, "the server did not answer in time")
+            }
+            ErrorKind::UnexpectedEof => {
+                io::Error::new(error.kind(), "the server closed the connection")
+            }
+            _ => error,
+        })
+    }
+}
