@@ -1,1 +1,31 @@
-//! Harness.
+//! Fetches stock MySQL and MariaDB builds and runs them in scratch directories.
+//!
+//! ```no_run
+//! use sluice_harness::{Load, Server, ServerKind};
+//!
+//! # fn main() -> anyhow::Result<()> {
+//! let server = Server::builder(ServerKind::MariaDb1011)
+//!     .load(Load::Live)
+//!     .option("max_connections", 2000)
+//!     .start()?;
+//! let _client = server.connect()?;
+//! server.wait_for_status("Threadpool_connections", 1)?;
+//! server.shutdown()
+//! # }
+//! ```
+
+pub mod fetch;
+mod kind;
+mod paths;
+mod port;
+pub mod process;
+mod scratch;
+mod server;
+mod wait;
+
+pub use kind::{Family, ServerKind};
+pub use mysql;
+pub use paths::{plugin_library, target_dir, workspace_root};
+pub use scratch::Scratch;
+pub use server::{INSTALL_PLUGIN, Load, Server, ServerBuilder, UNINSTALL_PLUGIN, take_error_logs};
+pub use wait::{PATIENCE, wait_until};

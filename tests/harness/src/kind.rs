@@ -1,0 +1,96 @@
+//! The server builds that the harness knows.
+
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result};
+
+/// The two code bases. They differ in options, variables and error codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    MariaDb,
+    MySql,
+}
+
+/// A server series.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ServerKind {
+    MariaDb1011,
+    MariaDb118,
+    MySql80,
+    MySql84,
+    MySql97,
+    /// A series that the plugin does not list as tested, and so must refuse.
+    UntestedMySql83,
+}
+
+impl ServerKind {
+    /// One server of each family.
+    pub const DEFAULT: [Self; 2] = [Self::MariaDb1011, Self::MySql84];
+
+    /// Every supported series that has a package.
+    pub const ALL: [Self; 5] = [
+        Self::MariaDb1011,
+        Self::MariaDb118,
+        Self::MySql80,
+        Self::MySql84,
+        Self::MySql97,
+    ];
+
+    /// Every series, supported or not.
+    pub fn known() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain([Self::UntestedMySql83])
+    }
+
+    /// The name on command lines, in test names and under `target/servers`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MariaDb1011 => "mariadb-10.11",
+            Self::MariaDb118 => "mariadb-11.8",
+            Self::MySql80 => "mysql-8.0",
+            Self::MySql84 => "mysql-8.4",
+            Self::MySql97 => "mysql-9.7",
+            Self::UntestedMySql83 => "mysql-8.3",
+        }
+    }
+
+    /// Major and minor version, such as `10.11`.
+    pub fn series(self) -> &'static str {
+        self.name()
+            .trim_start_matches(|c: char| !c.is_ascii_digit())
+    }
+
+    pub fn family(self) -> Family {
+        match self {
+            Self::MariaDb1011 | Self::MariaDb118 => Family::MariaDb,
+            _ => Family::MySql,
+        }
+    }
+
+    pub fn is_mariadb(self) -> bool {
+        self.family() == Family::MariaDb
+    }
+
+    /// Whether the build ships a thread pool of its own.
+    pub fn has_vendor_pool(self) -> bool {
+        self.is_mariadb() || self == Self::MySql97
+    }
+}
+
+impl fmt::Display for ServerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for ServerKind {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::known()
+            .find(|kind| kind.name() == name)
+            .with_context(|| {
+                let names: Vec<_> = Self::known().map(Self::name).collect();
+                format!("unknown server {name:?}; choose from {}", names.join(", "))
+            })
+    }
+}

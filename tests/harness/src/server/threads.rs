@@ -1,0 +1,41 @@
+//! The server's threads, as the kernel sees them.
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+
+use super::Server;
+
+impl Server {
+    /// The number of threads in the server process.
+    pub fn thread_count(&self) -> Result<usize> {
+        Ok(self.threads_named("")?.len())
+    }
+
+    /// The number of threads whose name starts with `prefix`.
+    pub fn thread_count_named(&self, prefix: &str) -> Result<usize> {
+        Ok(self.threads_named(prefix)?.len())
+    }
+
+    /// The CPU time used so far by the living threads whose name starts with `prefix`.
+    pub fn cpu_time_of_threads(&self, prefix: &str) -> Result<Duration> {
+        let mut total = Duration::ZERO;
+        for thread in self.threads_named(prefix)? {
+            // The first field is in nanoseconds; `stat` counts only whole clock ticks.
+            let schedstat = fs::read_to_string(thread.join("schedstat")).unwrap_or_default();
+            if let Some(nanoseconds) = schedstat.split_whitespace().next() {
+                total += Duration::from_nanos(nanoseconds.parse()?);
+            }
+        }
+        Ok(total)
+    }
+
+    fn threads_named(&self, prefix: &str) -> Result<Vec<PathBuf>> {
+        // A thread may end at any point of this walk.
+        let is_named = |thread: &PathBuf| {
+            fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.starts_with(prefix))
+        };
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid()))?.flatten();
+        Ok(threads.map(|entry| entry.path()).filter(is_named).collect())
+    }
+}
