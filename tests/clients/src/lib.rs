@@ -3,11 +3,14 @@
 
 mod churn;
 mod load;
+mod replication;
+pub mod trouble;
 mod wire;
 mod workload;
 
 pub use churn::Churn;
 pub use load::{Background, Cue, Latencies, Load, Pace, Plan, Report, Script, allow_many_sockets};
+pub use replication::Replication;
 pub use wire::{
     Client, DumpFrom, Endpoint, Reply, Row, SecondHalf, ServerError, Transport, Unfinished,
 };
