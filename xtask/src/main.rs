@@ -1,5 +1,7 @@
 //! The project's commands: `cargo xtask --help`.
 
+mod bench;
+mod demo;
 mod fetch;
 mod selection;
 
@@ -10,12 +12,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Install the plugin into a loaded scratch server, and compare before and after
+    Demo(demo::Options),
+    /// Compare Sluice with a thread per connection and with the server's own pool
+    Bench(Box<bench::Args>),
     /// Unpack the servers and tools that the tests use under target/servers
     Fetch(selection::Selection),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Demo(options) => demo::run(&options),
+        Task::Bench(args) => bench::run(&args),
         Task::Fetch(selection) => fetch::run(&selection),
     }
 }

@@ -1,0 +1,57 @@
+//! `cargo xtask bench`: Sluice beside a thread per connection and the server's own pool.
+
+pub mod contender;
+pub mod display;
+pub mod meters;
+mod spread;
+mod stalls;
+mod throughput;
+mod verdict;
+pub mod workload;
+
+use anyhow::Result;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    other: Option<Other>,
+
+    #[command(flatten)]
+    throughput: throughput::Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Other {
+    /// Time a bystander's statements while other clients make trouble
+    Stalls(stalls::Options),
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    match &args.other {
+        Some(Other::Stalls(options)) => stalls::run(options),
+        None => throughput::run(&args.throughput),
+    }
+}
+
+/// The name of a choice on the command line, which is also its name in reports.
+fn name_of(choice: &impl clap::ValueEnum) -> String {
+    let value = choice.to_possible_value().expect("no choice is skipped");
+    value.get_name().to_owned()
+}
+
+/// What the user chose, or every choice if they named none.
+fn chosen_or_all<T: clap::ValueEnum>(chosen: &[T]) -> Vec<T> {
+    if chosen.is_empty() {
+        T::value_variants()
+    } else {
+        chosen
+    }
+    .to_vec()
+}
+
+fn parse_seconds(text: &str) -> Result<std::time::Duration> {
+    let duration = std::time::Duration::try_from_secs_f64(text.parse()?)?;
+    anyhow::ensure!(!duration.is_zero(), "must be more than zero");
+    Ok(duration)
+}

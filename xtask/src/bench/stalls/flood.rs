@@ -1,0 +1,45 @@
+//! Far more long statements than there are CPUs.
+
+use std::{thread::sleep, time::Duration};
+
+use anyhow::Result;
+use sluice_clients::Load;
+
+use super::{
+    figures::{Figure, Reading, probe_readings},
+    probed::start_probes,
+    stage::Stage,
+};
+use crate::bench::{contender::Contender, meters::with_peak};
+
+const CONNECTIONS: usize = 512;
+/// How long connections start new scans, and probes run. The backlog then takes longer to clear.
+const FLOOD: Duration = Duration::from_secs(3);
+
+pub fn measure(stage: &Stage<'_>) -> Result<Vec<Reading>> {
+    let scan = stage.scan()?;
+    // Only Sluice's threads can be told by name. For the others, count what the flood adds.
+    let (prefix, others) = match stage.contender {
+        Contender::Sluice => ("sluice", 0),
+        _ => ("", stage.server.thread_count()?),
+    };
+    let load = Load::connect(&stage.patient_endpoint(), CONNECTIONS)?;
+    let probes = start_probes(stage)?;
+    let server = &stage.server;
+    let ((probes, report), peak) = with_peak(
+        Duration::from_millis(200),
+        || server.thread_count_named(prefix),
+        || {
+            let flood = load.spawn(scan, FLOOD);
+            sleep(FLOOD);
+            Ok((probes.stop()?, flood.stop()?))
+        },
+    )?;
+    // The rate is taken until the last scan has ended. In any shorter window, a scheduler would
+    // get no credit for the many scans that it has run in part.
+    let rate = report.scripts as f64 / report.elapsed.as_secs_f64();
+    let mut readings = probe_readings(&probes);
+    readings.push((Figure::ScansPerSecond, rate));
+    readings.push((Figure::PeakThreads, peak.saturating_sub(others) as f64));
+    Ok(readings)
+}

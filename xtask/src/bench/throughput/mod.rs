@@ -1,0 +1,158 @@
+//! The throughput benchmark: every workload at every connection count, contenders in turns.
+
+mod arena;
+mod charts;
+mod options;
+mod results;
+mod sysbench;
+mod targets;
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use serde_json::json;
+use sluice_harness::{ServerKind, fetch, process::allowed_cpus, take_error_logs, target_dir};
+
+use super::{contender::roomy_server, display::progress_bar, workload::Workload};
+use arena::Arena;
+pub use options::Options;
+use options::Pinning;
+use results::{Cell, Series};
+
+pub fn run(options: &Options) -> Result<()> {
+    options.field.build_plugin_if_needed()?;
+    let out = options
+        .out
+        .clone()
+        .unwrap_or_else(|| target_dir().join("bench"));
+    fs::create_dir_all(&out)?;
+    let cpus = allowed_cpus()?;
+    println!(
+        "Medians of {} rounds; worst and starved are the highest of any round.",
+        options.rounds
+    );
+    for pinning in options.pinnings() {
+        let mut all = Vec::new();
+        for &kind in &options.field.servers {
+            let series = measure(options, kind, pinning, &cpus).map_err(|error| {
+                eprintln!("{}", take_error_logs());
+                error.context(format!("{kind}, {pinning}"))
+            })?;
+            report(options, &series, cpus.len(), &out)?;
+            all.push(series);
+        }
+        if all.len() > 1 {
+            println!(
+                "\nAll servers, {pinning}\n{}",
+                targets::judge_together(all.iter())
+            );
+        }
+    }
+    println!("\nThe figures and curves are in {}", out.display());
+    Ok(())
+}
+
+fn measure(
+    options: &Options,
+    kind: ServerKind,
+    pinning: Pinning,
+    cpus: &[usize],
+) -> Result<Series> {
+    let version = fetch::server(kind)?.version;
+    println!("\n{kind} ({version}), {pinning}");
+    let mut series = Series {
+        server: kind,
+        version,
+        pinning,
+        cells: Vec::new(),
+        cross_checks: Vec::new(),
+    };
+    let contenders = options.field.contenders(kind);
+    let (server_cpus, load_cpus) = pinning.divide(cpus)?;
+    confine_this_thread(load_cpus)?;
+    let mut server = roomy_server(kind).pin_to_cpus(server_cpus);
+    if pinning == Pinning::Pinned {
+        server = server.option("loose-thread-pool-size", 1);
+    }
+    let cramped = server
+        .clone()
+        .option("innodb_buffer_pool_size", Workload::SMALL_BUFFER_POOL);
+
+    let cells = options.cells();
+    let bar = progress_bar(cells.len() * options.rounds * contenders.len());
+    let (uncached, cached): (Vec<_>, Vec<_>) = cells
+        .into_iter()
+        .partition(|&(_, workload)| workload == Workload::Uncached);
+    for (server, cells) in [(server, cached), (cramped, uncached)] {
+        let Some((_, first)) = cells.first() else {
+            continue;
+        };
+        bar.set_message("starting the servers and loading data");
+        let mut arena = Arena::open(options, &server, &contenders, first.table())?;
+        let pids = arena
+            .entrants
+            .iter()
+            .map(|entrant| format!("{} {}", entrant.contender, entrant.server.pid()));
+        bar.suspend(|| {
+            println!(
+                "pids: {}\n{}",
+                pids.collect::<Vec<_>>().join(", "),
+                Cell::heading()
+            )
+        });
+        for (connections, workload) in cells {
+            let cell = arena.measure(workload, connections, &bar)?;
+            bar.suspend(|| print!("{cell}"));
+            if options.cross_checks()
+                && workload == Workload::PointSelect
+                && connections <= sysbench::MOST_CONNECTIONS
+            {
+                bar.set_message(format!("sysbench at {connections}"));
+                series
+                    .cross_checks
+                    .extend(sysbench::cross_check(&arena, &cell, load_cpus)?);
+            }
+            series.cells.push(cell);
+        }
+    }
+    // Only the logs of servers that are running when something fails are of interest.
+    take_error_logs();
+    Ok(series)
+}
+
+fn confine_this_thread(cpus: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    sched_setaffinity(None, &set).context("pinning the load")
+}
+
+fn report(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<()> {
+    if !series.cross_checks.is_empty() {
+        println!("\n{}", sysbench::comparison(&series.cross_checks));
+    }
+    let verdicts = targets::judge(series);
+    println!();
+    verdicts.iter().for_each(|verdict| println!("{verdict}"));
+    let document = json!({
+        "machine": { "cpus": cpus, "model": cpu_model() },
+        "method": {
+            "rounds": options.rounds,
+            "window_s": options.window.as_secs_f64(),
+            "longest_window_s": options.longest_window.as_secs_f64(),
+            "server_options": options.field.server_options,
+            "sluice_options": options.field.sluice_options,
+        },
+        "results": series,
+        "verdicts": verdicts,
+    });
+    let path = out.join(format!("{}-{}.json", series.server, series.pinning));
+    fs::write(path, serde_json::to_string_pretty(&document)?)?;
+    charts::draw(series, out)
+}
+
+fn cpu_model() -> Option<String> {
+    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = info.lines().find(|line| line.starts_with("model name"))?;
+    Some(line.split_once(':')?.1.trim().to_owned())
+}

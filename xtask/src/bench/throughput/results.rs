@@ -1,0 +1,228 @@
+//! The figures of a run, in the shape in which they are written as JSON.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Serialize;
+use sluice_clients::Report;
+use sluice_harness::ServerKind;
+
+use super::options::Pinning;
+use crate::bench::{
+    contender::Contender,
+    display::{milliseconds, time},
+    spread::Spread,
+    workload::Workload,
+};
+
+/// One contender's turn.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Sample {
+    pub per_second: f64,
+    pub cpu_us_per_statement: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    pub worst_ms: f64,
+    pub starved: usize,
+    pub errors: u64,
+    pub window_s: f64,
+}
+
+impl From<Report> for Sample {
+    fn from(report: Report) -> Self {
+        Self {
+            per_second: report.statements_per_second(),
+            cpu_us_per_statement: report.metered.as_secs_f64() * 1e6 / report.statements as f64,
+            p50_ms: milliseconds(report.latencies.median()),
+            p99_ms: milliseconds(report.latencies.p99()),
+            worst_ms: milliseconds(report.latencies.worst()),
+            starved: report.starved,
+            errors: report.error_count(),
+            window_s: report.window.as_secs_f64(),
+        }
+    }
+}
+
+/// One contender's turns in one cell.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub per_second: Spread,
+    pub cpu_us_per_statement: Spread,
+    pub p50_ms: Spread,
+    pub p99_ms: Spread,
+    pub worst_ms: Spread,
+    pub starved: Spread,
+    pub rounds: Vec<Sample>,
+}
+
+impl From<Vec<Sample>> for Summary {
+    fn from(rounds: Vec<Sample>) -> Self {
+        let spread = |figure: fn(&Sample) -> f64| Spread::of(rounds.iter().map(figure));
+        Self {
+            per_second: spread(|sample| sample.per_second),
+            cpu_us_per_statement: spread(|sample| sample.cpu_us_per_statement),
+            p50_ms: spread(|sample| sample.p50_ms),
+            p99_ms: spread(|sample| sample.p99_ms),
+            worst_ms: spread(|sample| sample.worst_ms),
+            starved: spread(|sample| sample.starved as f64),
+            rounds,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cell {
+    pub workload: Workload,
+    pub connections: usize,
+    pub contenders: BTreeMap<Contender, Summary>,
+    /// The peer with the higher median throughput.
+    pub better_peer: Option<Contender>,
+    /// Sluice's throughput over that peer's, round by round, so that slow drift cancels out.
+    pub ratio: Option<Spread>,
+}
+
+impl Cell {
+    pub fn new(
+        workload: Workload,
+        connections: usize,
+        samples: BTreeMap<Contender, Vec<Sample>>,
+    ) -> Self {
+        let contenders: BTreeMap<_, Summary> = samples
+            .into_iter()
+            .map(|(who, rounds)| (who, rounds.into()))
+            .collect();
+        let peer = contenders
+            .iter()
+            .filter(|(who, _)| **who != Contender::Sluice)
+            .max_by(|(_, a), (_, b)| a.per_second.median.total_cmp(&b.per_second.median));
+        let ratio = contenders
+            .get(&Contender::Sluice)
+            .zip(peer)
+            .map(|(ours, (_, theirs))| {
+                let pairs = ours.rounds.iter().zip(&theirs.rounds);
+                Spread::of(pairs.map(|(ours, theirs)| ours.per_second / theirs.per_second))
+            });
+        Self {
+            workload,
+            connections,
+            better_peer: peer.map(|(&who, _)| who),
+            ratio,
+            contenders,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        format!("{} at {}", self.workload, self.connections)
+    }
+
+    /// The head of the table whose rows cells display as. Rows are printed as they are measured.
+    pub fn heading() -> String {
+        let titles = [
+            "cell",
+            "",
+            "a second (spread)",
+            "CPU each",
+            "p50",
+            "p99",
+            "worst",
+            "starved",
+            "errors",
+            "ratio (spread)",
+        ];
+        row(titles.map(String::from))
+    }
+}
+
+fn row(
+    [
+        cell,
+        who,
+        rate,
+        cpu,
+        p50,
+        p99,
+        worst,
+        starved,
+        errors,
+        ratio,
+    ]: [String; 10],
+) -> String {
+    let line = format!(
+        "{cell:20} {who:7} {rate:>22} {cpu:>9} {p50:>8} {p99:>8} {worst:>8} {starved:>7} {errors:>6}  {ratio}"
+    );
+    line.trim_end().to_owned()
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut name = Some(self.name());
+        for (&who, summary) in &self.contenders {
+            let ratio = self
+                .ratio
+                .zip(self.better_peer)
+                .filter(|_| who == Contender::Sluice);
+            let errors: u64 = summary.rounds.iter().map(|sample| sample.errors).sum();
+            let columns = [
+                name.take().unwrap_or_default(),
+                who.to_string(),
+                format!("{:.0}", summary.per_second),
+                format!("{:.1} us", summary.cpu_us_per_statement.median),
+                time(summary.p50_ms.median),
+                time(summary.p99_ms.median),
+                time(summary.worst_ms.most),
+                summary.starved.most.to_string(),
+                errors.to_string(),
+                ratio.map_or_else(String::new, |(ratio, peer)| format!("{ratio} of {peer}")),
+            ];
+            writeln!(f, "{}", row(columns))?;
+        }
+        Ok(())
+    }
+}
+
+/// Point selects a second according to sysbench and to our own load generator.
+#[derive(Clone, Debug, Serialize)]
+pub struct CrossCheck {
+    pub connections: usize,
+    pub contender: Contender,
+    pub sysbench: f64,
+    pub ours: f64,
+}
+
+/// All cells of one server in one pinning mode.
+#[derive(Clone, Debug, Serialize)]
+pub struct Series {
+    #[serde(serialize_with = "serialize_name")]
+    pub server: ServerKind,
+    pub version: String,
+    pub pinning: Pinning,
+    pub cells: Vec<Cell>,
+    pub cross_checks: Vec<CrossCheck>,
+}
+
+fn serialize_name<S: serde::Serializer>(
+    kind: &ServerKind,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(kind.name())
+}
+
+impl Series {
+    pub fn cell(&self, workload: Workload, connections: usize) -> Option<&Cell> {
+        self.cells
+            .iter()
+            .find(|cell| (cell.workload, cell.connections) == (workload, connections))
+    }
+
+    /// A contender's results in a workload, by rising connection count.
+    pub fn curve(
+        &self,
+        workload: Workload,
+        who: Contender,
+    ) -> impl Iterator<Item = (usize, &Summary)> {
+        let cells = self
+            .cells
+            .iter()
+            .filter(move |cell| cell.workload == workload);
+        cells.filter_map(move |cell| Some((cell.connections, cell.contenders.get(&who)?)))
+    }
+}

@@ -1,0 +1,237 @@
+//! The throughput targets. Each is judged on the cells that were run, and says how many those are.
+
+use sluice_harness::ServerKind;
+
+use super::results::{Cell, Series};
+use crate::bench::{contender::Contender, display::time, verdict::Verdict, workload::Workload};
+
+const LEAST_RATIO: f64 = 0.97;
+const LEAST_MEAN_RATIO: f64 = 1.10;
+const LEAST_MARIADB_HOT_ROWS_RATIO: f64 = 1.8;
+const LEAST_SHARE_OF_OWN_BEST: f64 = 0.93;
+
+/// The geometric mean is taken over these cells on these servers.
+const HEADLINE_SERVERS: [ServerKind; 2] = [ServerKind::MariaDb1011, ServerKind::MySql97];
+const HEADLINE_CELLS: [(Workload, usize); 6] = [
+    (Workload::PointSelect, 1),
+    (Workload::PointSelect, 16),
+    (Workload::PointSelect, 4096),
+    (Workload::ReadOnly, 1024),
+    (Workload::ReadWrite, 1024),
+    (Workload::HotRows, 1024),
+];
+
+pub fn judge(series: &Series) -> Vec<Verdict> {
+    let mut verdicts = vec![no_cell_is_slower(series), headline_mean(&[series], 1)];
+    if series.server.is_mariadb() {
+        verdicts.push(hot_rows_gain(series));
+    }
+    verdicts.extend([
+        curves_stay_flat(series),
+        p99_is_no_worse(series),
+        nobody_starves(series),
+    ]);
+    verdicts
+}
+
+/// The mean over both headline servers, given the series of one pinning mode.
+pub fn judge_together<'a>(series: impl Iterator<Item = &'a Series>) -> Verdict {
+    let headline: Vec<_> = series
+        .filter(|series| HEADLINE_SERVERS.contains(&series.server))
+        .collect();
+    headline_mean(&headline, HEADLINE_SERVERS.len())
+}
+
+/// A verdict on a target that each of several cells must meet: whether it did, and its figure.
+fn in_every_cell(target: String, cells: impl Iterator<Item = (bool, String)>) -> Verdict {
+    let (met, missed): (Vec<_>, Vec<_>) = cells.partition(|(met, _)| *met);
+    let total = met.len() + missed.len();
+    let missed: Vec<_> = missed.into_iter().map(|(_, figure)| figure).collect();
+    match (total, missed.len()) {
+        (0, _) => Verdict::unjudged(target, "the run lacks the cells or the contenders"),
+        (_, 0) => Verdict::new(true, target, format!("{total} of {total} cells")),
+        (_, count) => Verdict::new(
+            false,
+            target,
+            format!("not in {count} of {total} cells: {}", missed.join("; ")),
+        ),
+    }
+}
+
+/// The median ratio to the better peer, provided that every peer ran.
+fn ratio(series: &Series, cell: &Cell) -> Option<f64> {
+    let peers = 1 + usize::from(series.server.has_vendor_pool());
+    Some(cell.ratio.filter(|_| cell.contenders.len() > peers)?.median)
+}
+
+fn no_cell_is_slower(series: &Series) -> Verdict {
+    let cells = series.cells.iter().filter_map(|cell| {
+        let ratio = ratio(series, cell)?;
+        Some((ratio >= LEAST_RATIO, format!("{} {ratio:.3}", cell.name())))
+    });
+    in_every_cell(format!("at least {LEAST_RATIO} of the better peer"), cells)
+}
+
+fn headline_mean(series: &[&Series], servers: usize) -> Verdict {
+    let wanted = servers * HEADLINE_CELLS.len();
+    let target =
+        format!("geometric mean of the {wanted} headline cells at least {LEAST_MEAN_RATIO:.2}");
+    let logarithms: Vec<f64> = series
+        .iter()
+        .flat_map(|series| {
+            HEADLINE_CELLS.map(|(workload, count)| ratio(series, series.cell(workload, count)?))
+        })
+        .flatten()
+        .map(f64::ln)
+        .collect();
+    let mean = (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp();
+    match logarithms.len() {
+        0 => Verdict::unjudged(target, "none of them was run with every contender"),
+        run if run < wanted => {
+            Verdict::unjudged(target, format!("{mean:.3} over the {run} that were run"))
+        }
+        _ => Verdict::new(mean >= LEAST_MEAN_RATIO, target, format!("{mean:.3}")),
+    }
+}
+
+fn hot_rows_gain(series: &Series) -> Verdict {
+    let target =
+        format!("hot-rows at 1024 at least {LEAST_MARIADB_HOT_ROWS_RATIO} of the better peer");
+    match series
+        .cell(Workload::HotRows, 1024)
+        .and_then(|cell| ratio(series, cell))
+    {
+        Some(ratio) => Verdict::new(
+            ratio >= LEAST_MARIADB_HOT_ROWS_RATIO,
+            target,
+            format!("{ratio:.2}"),
+        ),
+        None => Verdict::unjudged(target, "it was not run with every contender"),
+    }
+}
+
+fn curves_stay_flat(series: &Series) -> Verdict {
+    let mut cells = Vec::new();
+    for workload in Workload::CACHED {
+        let curve = series.curve(workload, Contender::Sluice);
+        let rates: Vec<_> = curve
+            .map(|(count, summary)| (count, summary.per_second.median))
+            .collect();
+        // Without a lighter load to compare with, a crowded cell would be its own best.
+        if rates.iter().any(|&(count, _)| (2..1024).contains(&count)) {
+            let best = rates.iter().map(|&(_, rate)| rate).fold(0.0, f64::max);
+            for (count, rate) in rates.into_iter().filter(|&(count, _)| count >= 1024) {
+                let share = rate / best;
+                cells.push((
+                    share >= LEAST_SHARE_OF_OWN_BEST,
+                    format!("{workload} at {count} {share:.3}"),
+                ));
+            }
+        }
+    }
+    let target = format!(
+        "from 1024 connections up, at least {LEAST_SHARE_OF_OWN_BEST} of Sluice's own best"
+    );
+    in_every_cell(target, cells.into_iter())
+}
+
+fn p99_is_no_worse(series: &Series) -> Verdict {
+    let cells = series.cells.iter().filter_map(|cell| {
+        let ours = cell.contenders.get(&Contender::Sluice)?.p99_ms;
+        let theirs = cell.contenders.get(&Contender::Vendor)?.p99_ms;
+        let figure = format!(
+            "{} {} against {}",
+            cell.name(),
+            time(ours.median),
+            time(theirs.median)
+        );
+        Some((ours.least <= theirs.most, figure))
+    });
+    in_every_cell(
+        "p99 no worse than the vendor pool's beyond the spread".into(),
+        cells,
+    )
+}
+
+fn nobody_starves(series: &Series) -> Verdict {
+    let cells = series.cells.iter().filter_map(|cell| {
+        let starved = cell.contenders.get(&Contender::Sluice)?.starved.most;
+        Some((starved == 0.0, format!("{} starved {starved}", cell.name())))
+    });
+    in_every_cell("no connection starves".into(), cells)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::{
+        throughput::{options::Pinning, results::Sample},
+        verdict::Outcome::{self, Met, Missed, Unjudged},
+    };
+
+    /// MariaDB's headline cells, where threads manage 50 a second and the vendor's pool 100.
+    fn outcomes(sluice: impl Fn(usize) -> Sample, peers: &[Contender]) -> Vec<Outcome> {
+        let cell = |(workload, connections)| {
+            let peer = |&who| {
+                (
+                    who,
+                    vec![sample(if who == Contender::Vendor {
+                        100.0
+                    } else {
+                        50.0
+                    })],
+                )
+            };
+            let samples = peers
+                .iter()
+                .map(peer)
+                .chain([(Contender::Sluice, vec![sluice(connections)])]);
+            Cell::new(workload, connections, samples.collect())
+        };
+        let series = Series {
+            server: ServerKind::MariaDb1011,
+            version: String::new(),
+            pinning: Pinning::Pinned,
+            cells: HEADLINE_CELLS.map(cell).into(),
+            cross_checks: Vec::new(),
+        };
+        judge(&series)
+            .iter()
+            .map(|verdict| verdict.outcome)
+            .collect()
+    }
+
+    fn sample(per_second: f64) -> Sample {
+        Sample {
+            per_second,
+            p99_ms: 5.0,
+            ..Sample::default()
+        }
+    }
+
+    const BOTH: &[Contender] = &[Contender::Threads, Contender::Vendor];
+
+    #[test]
+    fn a_fast_flat_curve_meets_every_target() {
+        assert_eq!(outcomes(|_| sample(200.0), BOTH), [Met; 6]);
+    }
+
+    #[test]
+    fn beating_only_the_weaker_peer_under_a_crowd_misses_every_target() {
+        let sagging = |connections| match connections {
+            ..1024 => sample(100.0),
+            _ => Sample {
+                p99_ms: 6.0,
+                starved: 1,
+                ..sample(90.0)
+            },
+        };
+        assert_eq!(outcomes(sagging, BOTH), [Missed; 6]);
+    }
+
+    #[test]
+    fn ratios_are_not_judged_when_a_peer_was_left_out() {
+        let found = outcomes(|_| sample(200.0), &[Contender::Threads]);
+        assert_eq!(found, [Unjudged, Unjudged, Unjudged, Met, Unjudged, Met]);
+    }
+}

@@ -1,0 +1,139 @@
+//! `cargo xtask demo`: the same crowd of clients before and after a live install.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::builder::RangedU64ValueParser;
+use indicatif::ProgressBar;
+use sluice_clients::{Endpoint, Load, Plan, Report, Script};
+use sluice_harness::{INSTALL_PLUGIN, Server, ServerKind, take_error_logs, wait_until};
+
+use crate::bench::{
+    contender::{build_plugin, endpoint, ensure_sluice_serves, roomy_server},
+    display::{milliseconds, progress_bar, table, time},
+    meters::{wait_until_quiet, with_peak},
+    workload::Workload,
+};
+
+const STEPS: usize = 6;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The server to fetch and run, such as mysql-8.4
+    #[arg(long, value_name = "NAME", default_value = "mariadb-10.11")]
+    server: ServerKind,
+
+    /// How many clients to connect
+    #[arg(long, default_value = "2000", value_parser = RangedU64ValueParser::<usize>::new().range(1..=9000))]
+    connections: usize,
+
+    /// How long to measure, before the install and again after it
+    #[arg(long, default_value = "15", value_parser = RangedU64ValueParser::<u64>::new().range(1..=3600))]
+    seconds: u64,
+}
+
+struct Observation {
+    report: Report,
+    threads: usize,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    build_plugin()?;
+    let [before, after] =
+        demonstrate(options).inspect_err(|_| eprintln!("{}", take_error_logs()))?;
+    println!(
+        "\n{}, {} connections, read-write transactions\n",
+        options.server, options.connections
+    );
+    let mut comparison = table(["", "thread per connection", "Sluice"].map(String::from));
+    let mut add = |title: &str, show: fn(&Observation) -> String| {
+        comparison.add_row([title.to_owned(), show(&before), show(&after)]);
+    };
+    add("server threads", |seen| seen.threads.to_string());
+    add("statements a second", |seen| {
+        format!("{:.0}", seen.report.statements_per_second())
+    });
+    add("p99 latency", |seen| {
+        time(milliseconds(seen.report.latencies.p99()))
+    });
+    add("starved connections", |seen| {
+        seen.report.starved.to_string()
+    });
+    add("failed statements", |seen| {
+        seen.report.error_count().to_string()
+    });
+    println!("{comparison}\n");
+    println!(
+        "A starved connection finished no statement in {} s.",
+        options.seconds
+    );
+    println!("This is one run; `cargo xtask bench` takes medians.");
+    Ok(())
+}
+
+fn demonstrate(options: &Options) -> Result<[Observation; 2]> {
+    let Options {
+        server: kind,
+        connections,
+        seconds,
+    } = options;
+    let bar = progress_bar(STEPS);
+    announce(
+        &bar,
+        &format!("Starting {kind} in a scratch directory (the first run fetches it)"),
+    );
+    // Threads cached from the first crowd would otherwise be counted among the second's.
+    let server = roomy_server(*kind).option("thread_cache_size", 0).start()?;
+
+    let data = Workload::ReadWrite.table();
+    announce(&bar, &format!("Loading {} rows", data.rows));
+    let endpoint = data.create(&endpoint(&server))?;
+    let script = data.read_write();
+
+    announce(
+        &bar,
+        &format!("Running {connections} connections for {seconds} s, a thread each"),
+    );
+    let before = observe(options, &server, &endpoint, &script).context("before the install")?;
+
+    announce(&bar, INSTALL_PLUGIN);
+    server.install_plugin()?;
+    ensure_sluice_serves(&server)?;
+
+    announce(
+        &bar,
+        &format!("Reconnecting, and running for {seconds} s in the pool"),
+    );
+    let after = observe(options, &server, &endpoint, &script).context("after the install")?;
+
+    announce(&bar, "Stopping the server and removing its files");
+    server.shutdown()?;
+    Ok([before, after])
+}
+
+fn announce(bar: &ProgressBar, step: &str) {
+    bar.inc(1);
+    bar.suspend(|| println!("[{}/{STEPS}] {step}", bar.position()));
+}
+
+fn observe(
+    options: &Options,
+    server: &Server,
+    endpoint: &Endpoint,
+    script: &Script,
+) -> Result<Observation> {
+    wait_until_quiet(server);
+    let mut load = Load::connect(endpoint, options.connections)?;
+    let window = Duration::from_secs(options.seconds);
+    let (report, threads) = with_peak(
+        window / 3,
+        || server.thread_count(),
+        || load.run(script, Plan::lap(window, window)),
+    )?;
+    drop(load);
+    // The one that remains is the harness's own.
+    wait_until("the clients have left", || {
+        Ok(server.status("Threads_connected")? <= 1)
+    })?;
+    Ok(Observation { report, threads })
+}
