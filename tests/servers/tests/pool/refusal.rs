@@ -1,0 +1,53 @@
+//! A server that the plugin does not know gets a refusal, and stays healthy.
+
+use anyhow::Result;
+use sluice_clients::Client;
+use sluice_harness::{INSTALL_PLUGIN, Load, Server, ServerKind};
+use sluice_server_tests::{Case, cases, mariadb, untested};
+
+use crate::support::{codes, endpoint, pooled, pooled_client, with_server};
+
+pub const CASES: &[Case] = cases![
+    an_untested_series_is_refused if untested,
+    a_refusal_at_startup_leaves_a_working_server if untested,
+    an_operator_can_allow_an_untested_series if untested,
+    a_disguised_version_is_not_mistaken_for_an_untested_one if mariadb,
+];
+
+fn an_untested_series_is_refused(kind: ServerKind) -> Result<()> {
+    let server = Server::builder(kind).start()?;
+    let mut operator = Client::connect(&endpoint(&server))?;
+    for _attempt in 0..2 {
+        let reply = operator.query(INSTALL_PLUGIN)?;
+        assert_eq!(reply.error_code(), Some(codes::CANNOT_INITIALISE_PLUGIN));
+    }
+    operator.ping()?;
+    expect_refused(server)
+}
+
+fn a_refusal_at_startup_leaves_a_working_server(kind: ServerKind) -> Result<()> {
+    expect_refused(Server::builder(kind).load(Load::AtStartup).start()?)
+}
+
+fn expect_refused(server: Server) -> Result<()> {
+    let names_cause = |line: &str| line.contains("Sluice") && line.contains(server.kind().series());
+    assert!(server.error_log().lines().any(names_cause));
+    assert_eq!(server.status_text("Threadpool_serving")?, None);
+    let handling: String = server.variable("thread_handling")?;
+    assert_eq!(handling, "one-thread-per-connection");
+    assert_eq!(Client::connect(&endpoint(&server))?.number("SELECT 7")?, 7);
+    server.shutdown()
+}
+
+fn an_operator_can_allow_an_untested_series(kind: ServerKind) -> Result<()> {
+    let builder = pooled(kind).option("loose-thread-pool-allow-untested-server", "ON");
+    with_server(builder, |server| pooled_client(server).map(drop))
+}
+
+/// MariaDB lets an operator set the version that clients see.
+fn a_disguised_version_is_not_mistaken_for_an_untested_one(kind: ServerKind) -> Result<()> {
+    with_server(pooled(kind).option("version", "5.7.99"), |server| {
+        assert_eq!(pooled_client(server)?.value("SELECT VERSION()")?, "5.7.99");
+        Ok(())
+    })
+}
