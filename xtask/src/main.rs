@@ -3,7 +3,9 @@
 mod bench;
 mod demo;
 mod fetch;
+mod mtr;
 mod selection;
+mod test;
 
 use anyhow::Result;
 use clap::Parser;
@@ -18,6 +20,10 @@ enum Task {
     Bench(Box<bench::Args>),
     /// Unpack the servers and tools that the tests use under target/servers
     Fetch(selection::Selection),
+    /// Run every check: format, lints, unit, loom, ABI and real-server tests, and mysql-test-run
+    Test(test::Options),
+    /// Run only the suite in mysql-test/, against the last release build
+    Mtr(mtr::Options),
 }
 
 fn main() -> Result<()> {
@@ -25,5 +31,7 @@ fn main() -> Result<()> {
         Task::Demo(options) => demo::run(&options),
         Task::Bench(args) => bench::run(&args),
         Task::Fetch(selection) => fetch::run(&selection),
+        Task::Test(options) => test::run(&options),
+        Task::Mtr(options) => mtr::run(&options),
     }
 }

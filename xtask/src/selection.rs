@@ -16,10 +16,14 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn is_default(&self) -> bool {
+        !self.all_servers && self.server.is_empty()
+    }
+
     pub fn servers(&self) -> Result<Vec<ServerKind>> {
         if self.all_servers {
             Ok(ServerKind::known().collect())
-        } else if self.server.is_empty() {
+        } else if self.is_default() {
             fetch::default_servers()
         } else {
             Ok(self.server.clone())

@@ -51,7 +51,10 @@ fn processlist_and_counters_follow_each_connection(kind: ServerKind) -> Result<(
         assert_eq!(server.status("Connections")?, logins + 10);
         assert_eq!(server.status("Threads_connected")?, connected + 10);
         for client in &mut clients {
-            assert_eq!(client.number("SELECT CONNECTION_ID()")?, u64::from(client.id()));
+            assert_eq!(
+                client.number("SELECT CONNECTION_ID()")?,
+                u64::from(client.id())
+            );
             let host = client.socket().local_addr()?;
             let idle = format!(
                 "user = 'root' AND host = '{host}' AND db = 'test' AND command = 'Sleep' \

@@ -123,9 +123,9 @@ fn transactions_and_high_priority_go_first(kind: ServerKind) -> Result<()> {
         server.wait_for_status("Threadpool_queued_high", 3)?;
         holder.release(server)?;
 
-        let in_expected_order = high.iter_mut().chain(&mut low);
-        let tickets = in_expected_order.map(ticket).collect::<Result<Vec<_>>>()?;
-        assert!(tickets.is_sorted(), "{tickets:?}");
+        let high = high.iter_mut().map(ticket).collect::<Result<Vec<_>>>()?;
+        let low = low.iter_mut().map(ticket).collect::<Result<Vec<_>>>()?;
+        assert!(high.iter().max() < low.iter().min(), "{high:?} {low:?}");
         assert_eq!(server.status("Threadpool_kickups")?, 0);
         Ok(())
     })

@@ -1,0 +1,177 @@
+//! `cargo xtask test`: every check of the project, cheapest first, with a summary at the end.
+
+use std::{
+    env,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use sluice_harness::{ServerKind, fetch, process, target_dir, workspace_root};
+
+use crate::{mtr, selection::Selection};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// How long sysbench runs on each server
+    #[arg(long, value_name = "SECONDS")]
+    sysbench_seconds: Option<u32>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut steps = Steps::default();
+    check_sources(&mut steps);
+    let built = steps.run("release build", || cargo("build --release --locked"));
+    test_without_servers(&mut steps);
+    let (servers, missing) = fetch_servers(options.selection.servers()?);
+    if built && !servers.is_empty() {
+        test_on_servers(&mut steps, &servers, options);
+    }
+
+    steps.print_summary();
+    for (kind, cause) in &missing {
+        eprintln!("\nNOT TESTED on {kind}: {cause:#}");
+    }
+    let failed = steps.failed();
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    // Only MySQL may be lacking, only on a user's machine, and only if it was not asked for.
+    let in_ci = env::var("CI").is_ok_and(|value| value == "true");
+    let excusable =
+        |kind: ServerKind| !in_ci && options.selection.is_default() && !kind.is_mariadb();
+    for (kind, _) in missing {
+        ensure!(excusable(kind), "{kind} is required, and could not be had");
+    }
+    Ok(())
+}
+
+fn check_sources(steps: &mut Steps) {
+    steps.run("format", || cargo("fmt --all --check"));
+    steps.run("shellcheck", || {
+        let mut shellcheck = fetch::shellcheck()?;
+        shellcheck.arg(".ci/run");
+        execute(shellcheck)
+    });
+    steps.run("clippy", || {
+        cargo("clippy --workspace --all-targets --locked -- -D warnings")
+    });
+}
+
+fn test_without_servers(steps: &mut Steps) {
+    steps.run("unit tests", || cargo("test -p sluice"));
+    steps.run("loom tests", || {
+        let mut loom = cargo_command("test -p sluice --lib --release loom_");
+        loom.env("RUSTFLAGS", "--cfg loom")
+            .env("CARGO_TARGET_DIR", target_dir().join("loom"));
+        execute(loom)
+    });
+    steps.run("ABI tests", || {
+        let mut abi = cargo_command("test -p sluice-abi-tests");
+        abi.envs(fetch::bindgen_kit()?.environment);
+        execute(abi)
+    });
+    steps.run("tests of the test tools", || {
+        cargo("test -p sluice-clients -p sluice-harness -p xtask")
+    });
+}
+
+/// The servers that are at hand, and why the others are not.
+fn fetch_servers(wanted: Vec<ServerKind>) -> (Vec<ServerKind>, Vec<(ServerKind, anyhow::Error)>) {
+    let (mut fetched, mut missing) = (Vec::new(), Vec::new());
+    for kind in wanted {
+        match fetch::server(kind) {
+            Ok(_) => fetched.push(kind),
+            Err(cause) => missing.push((kind, cause)),
+        }
+    }
+    (fetched, missing)
+}
+
+fn test_on_servers(steps: &mut Steps, servers: &[ServerKind], options: &Options) {
+    let names: Vec<_> = servers.iter().map(|kind| kind.name()).collect();
+    steps.run(&format!("real servers ({})", names.join(", ")), || {
+        let mut tests = cargo_command("test -p sluice-server-tests --no-fail-fast");
+        tests
+            .env("SLUICE_SERVERS", names.join(","))
+            .env_remove("SLUICE_WITHOUT_PLUGIN");
+        if let Some(seconds) = options.sysbench_seconds {
+            tests.env("SLUICE_SYSBENCH_SECONDS", seconds.to_string());
+        }
+        execute(tests)
+    });
+    for &kind in servers {
+        if let Some(runner) = fetch::test_runner(kind).transpose() {
+            steps.run(&format!("mysql-test-run ({kind})"), || {
+                mtr::run_suite(kind, &runner?, &[])
+            });
+        }
+    }
+}
+
+fn cargo_command(arguments: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.args(arguments.split(' '));
+    // `cargo run` describes xtask's package in these. Build scripts that watch them would be
+    // rerun at every change between a build from here and one from a shell.
+    for (name, _) in env::vars_os() {
+        let describes_xtask = ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix));
+        if describes_xtask {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+fn cargo(arguments: &str) -> Result<()> {
+    execute(cargo_command(arguments))
+}
+
+fn execute(mut command: Command) -> Result<()> {
+    command.current_dir(workspace_root());
+    let status = process::spawn_tied(command)?.wait()?;
+    ensure!(status.success(), "it ended with {status}");
+    Ok(())
+}
+
+/// The steps so far. A failure does not stop the later ones, so one run shows all that is wrong.
+#[derive(Default)]
+struct Steps(Vec<Step>);
+
+struct Step {
+    name: String,
+    passed: bool,
+    took: Duration,
+}
+
+impl Steps {
+    fn run(&mut self, name: &str, step: impl FnOnce() -> Result<()>) -> bool {
+        eprintln!("\n==> {name}");
+        let started = Instant::now();
+        let passed = step()
+            .inspect_err(|error| eprintln!("{name} failed: {error:#}"))
+            .is_ok();
+        self.0.push(Step {
+            name: name.to_owned(),
+            passed,
+            took: started.elapsed(),
+        });
+        passed
+    }
+
+    fn print_summary(&self) {
+        eprintln!();
+        for step in &self.0 {
+            let verdict = if step.passed { "ok" } else { "FAILED" };
+            eprintln!("{verdict:6} {:4} s  {}", step.took.as_secs(), step.name);
+        }
+    }
+
+    fn failed(&self) -> Vec<&str> {
+        let failed = self.0.iter().filter(|step| !step.passed);
+        failed.map(|step| step.name.as_str()).collect()
+    }
+}
