@@ -140,7 +140,11 @@ pub fn test_runner(kind: ServerKind) -> Result<Option<PathBuf>> {
 pub fn sysbench() -> Result<Command> {
     let root = debian::root("sysbench", Suite::Bookworm, &["sysbench"])?;
     let mut command = Command::new(root.join("usr/bin/sysbench"));
-    command.env("LUA_PATH", root.join("usr/share/sysbench/?.lua"));
+    let [libraries, _] = launcher::library_dirs(&root);
+    command
+        .env("LUA_PATH", root.join("usr/share/sysbench/?.lua"))
+        // MySQL's default authentication is a plugin of the client library.
+        .env("MARIADB_PLUGIN_DIR", libraries.join("libmariadb3/plugin"));
     Ok(command)
 }
 
