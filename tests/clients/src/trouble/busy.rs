@@ -68,7 +68,7 @@ impl Trouble for Hogs {
 pub struct Sleepers(Vec<Client>);
 
 impl Sleepers {
-    const CLIENTS: usize = 18;
+    pub const CLIENTS: usize = 18;
 
     pub fn new(endpoint: &Endpoint) -> Result<Self> {
         Client::connect_many(endpoint, Self::CLIENTS).map(Self)

@@ -1,0 +1,87 @@
+//! Statements that compute for a long time leave the fast lane.
+
+use anyhow::Result;
+use sluice_clients::{
+    Load, Script, Table,
+    trouble::{Hogs, Probes, SCAN_TIME, Trouble, connect_to_one_group, probe},
+};
+use sluice_harness::{PATIENCE, ServerKind, wait_until};
+use sluice_server_tests::{Case, cases};
+
+use crate::fixture::{Fixture, sized};
+
+pub const CASES: &[Case] = cases![
+    a_flood_of_scans_neither_blocks_short_statements_nor_takes_a_thread_each,
+    short_statements_pass_statements_that_hog_the_cpu,
+    scans_in_one_group_do_not_hold_up_its_other_connections,
+];
+
+fn scan(fixture: &Fixture) -> Result<Script> {
+    Ok(Script::fixed(&[&Table::calibrate_scan(
+        &mut fixture.outsider()?,
+        SCAN_TIME,
+    )?]))
+}
+
+fn short_statements_pass_statements_that_hog_the_cpu(kind: ServerKind) -> Result<()> {
+    let fixture = Fixture::start(kind)?;
+    let mut bystander = fixture.client()?;
+    let mut hogs = Hogs::new(&fixture.endpoint, Hogs::CLIENTS)?;
+    hogs.begin()?;
+    fixture.wait_for_at_least("long_threads", 1)?;
+    fixture.check_responsive(&mut bystander)?;
+    hogs.end()?;
+    fixture.wait_until_at_rest()
+}
+
+fn scans_in_one_group_do_not_hold_up_its_other_connections(kind: ServerKind) -> Result<()> {
+    const ROUNDS: u64 = 50;
+    let fixture = Fixture::start_with(Fixture::builder(kind).option("thread_pool_size", 2))?;
+    let scan = scan(&fixture)?;
+    let (mut group, _others) = connect_to_one_group(&fixture.endpoint, Probes::CONNECTIONS + 1, 2)?;
+    let mut scanner = Load::connect(&fixture.endpoint, 0)?;
+    scanner.adopt(group.remove(0))?;
+    let scanning = scanner.spawn(scan, PATIENCE);
+    wait_until("a scan has ended", || Ok(scanning.scripts() > 0))?;
+
+    // Were they behind the scans, these would take a scan each.
+    let before = scanning.scripts();
+    for _ in 0..ROUNDS {
+        group.iter_mut().try_for_each(probe)?;
+    }
+    let (scans, probes) = (scanning.scripts() - before, ROUNDS * group.len() as u64);
+    assert!(
+        scans < probes / 2,
+        "{probes} probes took as long as {scans} scans"
+    );
+    assert_eq!(scanning.stop()?.error_count(), 0);
+    fixture.wait_until_at_rest()
+}
+
+fn a_flood_of_scans_neither_blocks_short_statements_nor_takes_a_thread_each(
+    kind: ServerKind,
+) -> Result<()> {
+    let connections = sized(100, 512);
+    let fixture = Fixture::start(kind)?;
+    let mut bystander = fixture.client()?;
+    probe(&mut bystander)?;
+    let flood = Load::connect(&fixture.endpoint, connections)?.spawn(scan(&fixture)?, PATIENCE);
+    wait_until("a scan has ended", || Ok(flood.scripts() > 0))?;
+
+    // In one queue with the scans, each probe would wait for a scan from every connection.
+    let before = flood.scripts();
+    (0..10).try_for_each(|_| probe(&mut bystander))?;
+    let scans = flood.scripts() - before;
+    assert!(
+        scans < 2 * connections as u64,
+        "10 probes took as long as {scans} scans"
+    );
+
+    let report = flood.stop()?;
+    assert_eq!(report.error_count(), 0);
+    assert!(report.scripts >= connections as u64);
+    // Unused workers linger for a minute, so this is the peak.
+    let threads = fixture.thread_count_named("sluice")?;
+    assert!((1..64).contains(&threads), "the pool has {threads} threads");
+    fixture.wait_until_at_rest()
+}

@@ -1,0 +1,69 @@
+//! Clients that are slow to send or to read, or that send ahead.
+
+use anyhow::{Context, Result};
+use sluice_clients::{
+    Client, Transport,
+    trouble::{Partial, Trouble, Unread},
+};
+use sluice_harness::ServerKind;
+use sluice_server_tests::{Case, cases};
+
+use crate::fixture::Fixture;
+
+pub const CASES: &[Case] = cases![
+    half_sent_packets_hold_up_nobody,
+    unread_results_hold_up_nobody,
+    two_commands_in_one_write_are_both_answered,
+];
+
+fn half_sent_packets_hold_up_nobody(kind: ServerKind) -> Result<()> {
+    let fixture = Fixture::start(kind)?;
+    let mut bystander = fixture.client()?;
+    let mut partial = Partial::new(&fixture.endpoint)?;
+    partial.begin()?;
+    fixture.check_responsive(&mut bystander)?;
+    partial.end()?;
+    fixture.wait_until_at_rest()
+}
+
+fn unread_results_hold_up_nobody(kind: ServerKind) -> Result<()> {
+    let fixture = Fixture::start(kind)?;
+    let mut bystander = fixture.client()?;
+    let mut unread = Unread::new(&fixture.endpoint)?;
+    unread.begin()?;
+    fixture.wait_for_running("SELECT REPEAT", Unread::CLIENTS)?;
+    fixture.check_responsive(&mut bystander)?;
+    unread.end()?;
+    fixture.wait_until_at_rest()
+}
+
+fn two_commands_in_one_write_are_both_answered(kind: ServerKind) -> Result<()> {
+    let fixture = Fixture::start_with(Fixture::builder(kind).tls())?;
+    for transport in [Transport::Plain, Transport::Compressed, Transport::Tls] {
+        let mut client = Client::connect_over(&fixture.endpoint, transport)?;
+        client.send_back_to_back(&["SELECT 'first'", "SELECT 'second'"])?;
+        for expected in ["first", "second"] {
+            let reply = client
+                .read_reply()
+                .with_context(|| format!("{transport:?}, {expected}"))?;
+            assert_eq!(reply.value()?, expected);
+        }
+    }
+
+    // The server writes a reply over the buffer that holds the rest of a compressed packet, with
+    // any scheduler. Only a short reply to a longer command leaves the second command intact.
+    let mut client = Client::connect_over(&fixture.endpoint, Transport::Compressed)?;
+    client.send_together(&[
+        "SET @first = 'a command that is longer than its reply'",
+        "SELECT LENGTH(@first)",
+    ])?;
+    client.read_reply()?.rows()?;
+    assert_eq!(
+        client
+            .read_reply()
+            .context("one compressed packet")?
+            .value()?,
+        "39"
+    );
+    fixture.wait_until_at_rest()
+}
