@@ -131,7 +131,7 @@ fn observe(
         || load.run(script, Plan::lap(window, window)),
     )?;
     drop(load);
-    // The one that remains is the harness's own.
+    // MySQL also counts the harness's own connection.
     wait_until("the clients have left", || {
         Ok(server.status("Threads_connected")? <= 1)
     })?;

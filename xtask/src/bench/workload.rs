@@ -60,6 +60,8 @@ impl Workload {
         match self {
             Self::OpenLoop => &[2000],
             Self::Connects => &[16],
+            // With more, a single turn takes up to half a minute.
+            Self::Uncached => &[1, 16, 256],
             _ => &[1, 16, 256, 1024, 4096],
         }
     }

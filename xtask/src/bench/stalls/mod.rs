@@ -9,13 +9,16 @@ mod targets;
 
 use std::{fmt, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use sluice_harness::{ServerKind, take_error_logs};
 
 use super::{chosen_or_all, contender::Field, display::progress_bar, name_of, parse_seconds};
 use figures::Figures;
 use stage::Theatre;
+
+/// More than any target allows, so that giving up can never pass for meeting one.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 enum Case {
@@ -66,6 +69,10 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    ensure!(
+        options.patience >= LEAST_PATIENCE,
+        "--patience must be at least {LEAST_PATIENCE:?}"
+    );
     options.field.build_plugin_if_needed()?;
     println!("A probe is a point select every 20 ms on each of four established connections.");
     for &kind in &options.field.servers {

@@ -1,6 +1,10 @@
 //! The contenders' servers, all running at once and taking turns.
 
-use std::{collections::BTreeMap, thread, time::Duration};
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -112,7 +116,8 @@ impl<'a> Arena<'a> {
             _ => self.options.plan(),
         };
         let mut samples: BTreeMap<_, Vec<Sample>> = BTreeMap::new();
-        for round in 1..=self.options.rounds {
+        let (start, rounds) = (Instant::now(), self.options.most_rounds());
+        for round in 1..=rounds {
             for entrant in &mut self.entrants {
                 let turn = format!(
                     "{workload} at {connections}, round {round}, {}",
@@ -130,6 +135,10 @@ impl<'a> Arena<'a> {
             }
             // Nobody always goes first.
             self.entrants.rotate_left(1);
+            if self.options.is_enough(round, start.elapsed()) {
+                bar.inc(((rounds - round) * self.entrants.len()) as u64);
+                break;
+            }
         }
         self.entrants.sort_by_key(|entrant| entrant.contender);
         Ok(Cell::new(workload, connections, samples))

@@ -28,10 +28,7 @@ pub fn run(options: &Options) -> Result<()> {
         .unwrap_or_else(|| target_dir().join("bench"));
     fs::create_dir_all(&out)?;
     let cpus = allowed_cpus()?;
-    println!(
-        "Medians of {} rounds; worst and starved are the highest of any round.",
-        options.rounds
-    );
+    println!("Medians over rounds; worst and starved are the highest of any round.");
     for pinning in options.pinnings() {
         let mut all = Vec::new();
         for &kind in &options.field.servers {
@@ -80,7 +77,7 @@ fn measure(
         .option("innodb_buffer_pool_size", Workload::SMALL_BUFFER_POOL);
 
     let cells = options.cells();
-    let bar = progress_bar(cells.len() * options.rounds * contenders.len());
+    let bar = progress_bar(cells.len() * options.most_rounds() * contenders.len());
     let (uncached, cached): (Vec<_>, Vec<_>) = cells
         .into_iter()
         .partition(|&(_, workload)| workload == Workload::Uncached);
@@ -137,7 +134,7 @@ fn report(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result
     let document = json!({
         "machine": { "cpus": cpus, "model": cpu_model() },
         "method": {
-            "rounds": options.rounds,
+            "most_rounds": options.most_rounds(),
             "window_s": options.window.as_secs_f64(),
             "longest_window_s": options.longest_window.as_secs_f64(),
             "server_options": options.field.server_options,

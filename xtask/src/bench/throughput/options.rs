@@ -43,7 +43,7 @@ pub struct Options {
     #[arg(long = "workload", value_name = "NAMES", value_delimiter = ',')]
     workloads: Vec<Workload>,
 
-    /// Connection counts [default: 1,16,256,1024,4096; open-loop 2000; connects 16]
+    /// Connection counts [default: 1,16,256,1024,4096; uncached to 256; open-loop 2000; connects 16]
     #[arg(long, value_name = "COUNTS", value_delimiter = ',',
           value_parser = RangedU64ValueParser::<usize>::new().range(1..=6000))]
     connections: Vec<usize>,
@@ -52,17 +52,17 @@ pub struct Options {
     #[arg(long, value_name = "MODES", value_delimiter = ',')]
     pinning: Vec<Pinning>,
 
-    /// Turns that each contender takes in each cell
-    #[arg(long, default_value = "3", default_value_if("quick", "true", "1"),
+    /// Turns that each contender takes in each cell [default: 3, or 2 if those take over 30 s]
+    #[arg(long, default_value_if("quick", "true", "1"),
           value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
-    pub rounds: usize,
+    rounds: Option<usize>,
 
     /// The least length of a turn's measured window
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = parse_seconds)]
     pub window: Duration,
 
     /// A window stretches up to this, until there was time for a transaction on every connection
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = parse_seconds)]
     pub longest_window: Duration,
 
     /// Unless other options say otherwise: one round, pinned, no uncached data, 1, 16 and 1024
@@ -90,6 +90,15 @@ impl Options {
 
     pub fn cross_checks(&self) -> bool {
         self.cross_check || (!self.quick && self.workloads.is_empty())
+    }
+
+    pub fn most_rounds(&self) -> usize {
+        self.rounds.unwrap_or(3)
+    }
+
+    /// Whether a cell may go without its last round. Long windows vary less than short ones.
+    pub fn is_enough(&self, rounds: usize, elapsed: Duration) -> bool {
+        self.rounds.is_none() && rounds >= 2 && elapsed > Duration::from_secs(30)
     }
 
     pub fn plan(&self) -> Plan {
