@@ -144,8 +144,8 @@ impl Fixture {
     /// Waits until every client has gone and has left nothing behind.
     pub fn wait_until_empty(&self) -> Result<()> {
         self.wait_for_count("connections", 0)?;
-        // The harness keeps one connection.
-        self.wait_for_status("Threads_connected", 1)?;
+        // The harness keeps a connection to the admin port, which only MySQL counts.
+        self.wait_for_status("Threads_connected", (!self.kind().is_mariadb()).into())?;
         self.wait_until_at_rest()
     }
 }

@@ -85,7 +85,10 @@ fn killing_idle_and_queued_connections_of_a_full_pool_frees_their_locks(
     let fixture = limited(kind)?;
     let mut idle = Client::connect_many(&fixture.endpoint, 50)?;
     for client in &mut idle {
-        assert_eq!(client.number("SELECT GET_LOCK(CONNECTION_ID(), 0)")?, 1);
+        assert_eq!(
+            client.number("SELECT GET_LOCK(CONCAT(CONNECTION_ID()), 0)")?,
+            1
+        );
     }
     let mut blockade = Blockade::table_lock(&fixture.endpoint, WAITERS)?;
     fill(&fixture, &mut blockade)?;

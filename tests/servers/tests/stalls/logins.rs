@@ -20,7 +20,8 @@ use crate::fixture::{Fixture, sized};
 pub const CASES: &[Case] = cases![
     memory_and_instrumented_threads_level_off_over_many_connects,
     timeouts_still_fire_after_an_overload_of_connects,
-    paused_tls_handshakes_delay_nobody_and_time_out,
+    connect_timeout_ends_paused_tls_handshakes,
+    paused_tls_handshakes_delay_neither_queries_nor_logins,
     silent_clients_delay_neither_queries_nor_logins,
     random_kills_of_clients_that_ping_and_reconnect_leave_nothing_behind,
 ];
@@ -60,28 +61,32 @@ fn silent_clients_delay_neither_queries_nor_logins(kind: ServerKind) -> Result<(
     fixture.wait_until_empty()
 }
 
-fn paused_tls_handshakes_delay_nobody_and_time_out(kind: ServerKind) -> Result<()> {
+fn pause_in_tls_handshakes(fixture: &Fixture) -> Result<Vec<Unfinished>> {
+    (0..20)
+        .map(|_| Unfinished::mid_tls_handshake(&fixture.endpoint))
+        .collect()
+}
+
+fn paused_tls_handshakes_delay_neither_queries_nor_logins(kind: ServerKind) -> Result<()> {
     let fixture = Fixture::start_with(Fixture::builder(kind).tls())?;
-    let pause_twenty = || {
-        (0..20)
-            .map(|_| Unfinished::mid_tls_handshake(&fixture.endpoint))
-            .collect::<Result<Vec<_>>>()
-    };
     outlast_the_test(&fixture)?;
     let mut bystander = fixture.client()?;
-    let paused = pause_twenty()?;
+    let paused = pause_in_tls_handshakes(&fixture)?;
     fixture.check_responsive(&mut bystander)?;
     probe(&mut Client::connect_over(
         &fixture.endpoint,
         Transport::Tls,
     )?)?;
     drop((paused, bystander));
+    fixture.wait_until_empty()
+}
 
-    fixture.set_global("connect_timeout", 2)?;
-    for mut paused in pause_twenty()? {
+fn connect_timeout_ends_paused_tls_handshakes(kind: ServerKind) -> Result<()> {
+    let fixture = Fixture::start_with(Fixture::builder(kind).tls().option("connect_timeout", 2))?;
+    for mut paused in pause_in_tls_handshakes(&fixture)? {
         assert!(
             paused.closes_within(PATIENCE)?,
-            "connect_timeout did not end a handshake"
+            "a handshake outlived connect_timeout"
         );
     }
     fixture.wait_until_empty()
