@@ -1,0 +1,129 @@
+//! A connection and its state machine. `docs/architecture.md` says who owns it in each state.
+
+use std::sync::{Arc, Weak};
+
+use super::group::Group;
+use super::history::History;
+use super::host::{Session, Task};
+use super::lane::{Lane, Ticket};
+use super::sync::{Mutex, MutexGuard};
+use super::time::Nanos;
+
+const TURN_BITS: u32 = 20;
+const KEY_BITS: u32 = 24;
+
+/// How a session names its connection to the pool. It does not keep the connection alive.
+#[derive(Clone)]
+pub struct Handle(pub(super) Weak<Connection>);
+
+pub struct Connection {
+    pub number: u64,
+    pub session: Box<dyn Session>,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Running,
+    Parked,
+    Queued(Task),
+    Suspended,
+    Closed,
+}
+
+/// A connection's place in a group's table.
+pub struct Home {
+    pub group: Arc<Group>,
+    pub key: usize,
+    pub in_poller: bool,
+}
+
+pub struct State {
+    pub phase: Phase,
+    turn: u32,
+    pub home: Home,
+    /// A kill that came while it was neither parked nor queued.
+    pub kill_pending: bool,
+    /// A resume that overtook the worker that was suspending it.
+    pub resume_pending: bool,
+    pub next_lane: Lane,
+    pub history: History,
+    pub deadline: Nanos,
+    /// Its entry in the timeout index, which may be earlier than `deadline`.
+    pub timer: Option<Nanos>,
+}
+
+impl Connection {
+    /// Starts out running, owned by whoever will log it in.
+    pub fn new(number: u64, session: Box<dyn Session>, home: Home) -> Self {
+        let state = State {
+            phase: Phase::Running,
+            turn: 0,
+            home,
+            kill_pending: false,
+            resume_pending: false,
+            next_lane: Lane::Normal,
+            history: History::default(),
+            deadline: 0,
+            timer: None,
+        };
+        Self {
+            number,
+            session,
+            state: Mutex::new(state),
+        }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Names this connection in this turn: a later tenant of the same key has another number.
+    pub fn token(&self, state: &State) -> u64 {
+        let turn = u64::from(state.turn) % (1 << TURN_BITS);
+        (self.number << TURN_BITS | turn) << KEY_BITS | state.home.key as u64
+    }
+
+    pub fn key_of(token: u64) -> usize {
+        (token % (1 << KEY_BITS)) as usize
+    }
+
+    /// Parked to queued, unless the event is from an earlier turn or connection.
+    pub fn on_readable(self: &Arc<Self>, token: u64, now: Nanos) -> Option<Ticket> {
+        let mut state = self.lock();
+        let lane = state.next_lane;
+        (state.phase == Phase::Parked && self.token(&state) == token)
+            .then(|| self.queue(&mut state, Task::Request, lane, now))
+    }
+
+    pub fn queue(
+        self: &Arc<Self>,
+        state: &mut State,
+        task: Task,
+        lane: Lane,
+        now: Nanos,
+    ) -> Ticket {
+        state.phase = Phase::Queued(task);
+        Ticket {
+            connection: self.clone(),
+            turn: state.turn,
+            lane,
+            queued_at: now,
+        }
+    }
+}
+
+impl Ticket {
+    /// Queued to running, for the first ticket of a turn only.
+    pub fn claim(&self) -> Option<Task> {
+        let mut state = self.connection.lock();
+        match state.phase {
+            Phase::Queued(task) if state.turn == self.turn => {
+                state.phase = Phase::Running;
+                state.turn = state.turn.wrapping_add(1);
+                Some(task)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! A group's workers and their roles, as a plain state machine that takes no lock and starts
+//! no thread. `docs/architecture.md` describes the roles.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use slab::Slab;
+
+use super::connection::Connection;
+use super::history::Conduct;
+use super::host::Probe;
+use super::sync::Mailbox;
+use super::time::Nanos;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Idle,
+    Seeking,
+    Running,
+    Guest,
+    Waiting,
+    Blocked,
+    Long,
+    Resident,
+}
+
+impl Role {
+    pub const COUNT: usize = Role::Resident as usize + 1;
+
+    /// In a request and believed to be using a CPU.
+    fn is_active(self) -> bool {
+        matches!(self, Role::Running | Role::Guest | Role::Long)
+    }
+}
+
+/// How many workers have each role.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census(pub [usize; Role::COUNT]);
+
+impl Census {
+    pub fn of(&self, role: Role) -> usize {
+        self.0[role as usize]
+    }
+
+    pub fn total(&self) -> usize {
+        self.0.iter().sum()
+    }
+
+    pub fn seated(&self) -> usize {
+        self.of(Role::Seeking) + self.of(Role::Running)
+    }
+
+    pub fn in_fast_lane(&self) -> usize {
+        self.of(Role::Running) + self.of(Role::Guest)
+    }
+
+    /// Those that count against the thread limit.
+    pub fn engaged(&self) -> usize {
+        self.total() - self.of(Role::Idle) - self.of(Role::Resident)
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Order {
+    Work,
+    Exit,
+}
+
+/// The part of a worker that other threads use without the group's lock.
+pub struct Worker {
+    pub orders: Mailbox<Order>,
+    pub probe: OnceLock<Box<dyn Probe>>,
+}
+
+/// A request in progress.
+#[derive(Clone)]
+pub struct Job {
+    /// Tells it from the worker's next request.
+    pub serial: u64,
+    pub connection: Arc<Connection>,
+    /// When it started, or last came back from a wait.
+    pub active_since: Nanos,
+    /// It returns to `Role::Long` after a wait.
+    pub is_long: bool,
+    pub conduct: Conduct,
+}
+
+pub struct Member {
+    role: Role,
+    pub worker: Arc<Worker>,
+    pub job: Option<Job>,
+}
+
+impl Member {
+    pub fn role(&self) -> Role {
+        self.role
+    }
+}
+
+/// A worker that has just been given a seat and must be told so.
+pub enum Recruit {
+    Wake(Arc<Worker>),
+    Spawn(usize, Arc<Worker>),
+}
+
+#[derive(Default)]
+pub struct Crew {
+    members: Slab<Member>,
+    /// Keys of the active members, so that the monitor never scans the blocked ones.
+    active: Vec<usize>,
+    /// Keys of the idle members and when they became so, the latest last.
+    idle: VecDeque<(usize, Nanos)>,
+    census: Census,
+    /// Zero while the group is closed.
+    pub seats: usize,
+    pub jobs_started: u64,
+}
+
+impl Crew {
+    pub fn census(&self) -> Census {
+        self.census
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (usize, &Member)> {
+        self.members.iter()
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = (usize, &Member)> {
+        self.active.iter().map(|&key| (key, &self.members[key]))
+    }
+
+    /// Guests count, because each takes an empty seat when it finishes.
+    pub fn is_short_handed(&self, oversubscribe: usize) -> bool {
+        let guests = self.census.of(Role::Guest);
+        self.census.seated() + guests < self.seats && guests <= oversubscribe
+    }
+
+    pub fn recruit(&mut self) -> Recruit {
+        if let Some((key, _)) = self.idle.pop_back() {
+            self.assign(key, Role::Seeking);
+            return Recruit::Wake(self.members[key].worker.clone());
+        }
+        let worker = Arc::new(Worker {
+            orders: Mailbox::new(),
+            probe: OnceLock::new(),
+        });
+        let member = Member {
+            role: Role::Seeking,
+            worker: worker.clone(),
+            job: None,
+        };
+        self.census.0[Role::Seeking as usize] += 1;
+        Recruit::Spawn(self.members.insert(member), worker)
+    }
+
+    /// Seats a worker that has no request, or makes it idle. Returns whether it has a seat.
+    pub fn seat_or_rest(&mut self, key: usize, oversubscribe: usize, now: Nanos) -> bool {
+        self.assign(key, Role::Idle);
+        let is_seated =
+            self.census.seated() < self.seats && self.census.of(Role::Guest) <= oversubscribe;
+        if is_seated {
+            self.assign(key, Role::Seeking);
+        } else {
+            self.idle.push_back((key, now));
+        }
+        is_seated
+    }
+
+    pub fn start(&mut self, key: usize, connection: Arc<Connection>, is_long: bool, now: Nanos) {
+        self.jobs_started += 1;
+        self.members[key].job = Some(Job {
+            serial: self.jobs_started,
+            connection,
+            active_since: now,
+            is_long,
+            conduct: Conduct::default(),
+        });
+        self.assign(key, if is_long { Role::Long } else { Role::Running });
+    }
+
+    /// The worker keeps its role until `seat_or_rest`, so its seat is not given away meanwhile.
+    pub fn finish(&mut self, key: usize) -> Conduct {
+        self.members[key]
+            .job
+            .take()
+            .map(|job| job.conduct)
+            .unwrap_or_default()
+    }
+
+    /// Repeating this or `end_wait`, or leaving one out, upsets no count.
+    pub fn begin_wait(&mut self, key: usize, is_resident: bool) {
+        let member = &mut self.members[key];
+        let Some(job) = &mut member.job else { return };
+        job.conduct.blocked = true;
+        let is_resident = is_resident || member.role == Role::Resident;
+        self.assign(
+            key,
+            if is_resident {
+                Role::Resident
+            } else {
+                Role::Waiting
+            },
+        );
+    }
+
+    pub fn end_wait(&mut self, key: usize, now: Nanos) {
+        let member = &mut self.members[key];
+        if let (Role::Waiting, Some(job)) = (member.role, &mut member.job) {
+            job.active_since = now;
+            let role = if job.is_long { Role::Long } else { Role::Guest };
+            self.assign(key, role);
+        }
+    }
+
+    /// Applies what the monitor saw, unless the worker has moved on since.
+    pub fn reclassify(&mut self, key: usize, serial: u64, seen_as: Role, role: Role) -> bool {
+        let member = self
+            .members
+            .get_mut(key)
+            .filter(|member| member.role == seen_as);
+        let Some(job) = member
+            .and_then(|m| m.job.as_mut())
+            .filter(|job| job.serial == serial)
+        else {
+            return false;
+        };
+        if role == Role::Long {
+            job.is_long = true;
+            job.conduct.ran_long = true;
+        } else {
+            job.conduct.blocked = true;
+        }
+        self.assign(key, role);
+        true
+    }
+
+    /// Takes out the worker that has been idle longest, if that is since `idle_before` or earlier.
+    pub fn dismiss(&mut self, idle_before: Nanos) -> Option<Arc<Worker>> {
+        let (key, _) = self.idle.pop_front_if(|(_, since)| *since <= idle_before)?;
+        Some(self.remove(key))
+    }
+
+    /// For a worker that is not on the idle stack.
+    pub fn remove(&mut self, key: usize) -> Arc<Worker> {
+        self.assign(key, Role::Idle);
+        self.census.0[Role::Idle as usize] -= 1;
+        self.members.remove(key).worker
+    }
+
+    fn assign(&mut self, key: usize, role: Role) {
+        let old = std::mem::replace(&mut self.members[key].role, role);
+        self.census.0[old as usize] -= 1;
+        self.census.0[role as usize] += 1;
+        match (old.is_active(), role.is_active()) {
+            (false, true) => self.active.push(key),
+            (true, false) => self.active.retain(|&other| other != key),
+            _ => {}
+        }
+    }
+}

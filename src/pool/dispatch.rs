@@ -1,0 +1,153 @@
+//! Moves tickets: from a group's epoll set to the lanes, and from the lanes to any worker.
+
+use super::Pool;
+use super::group::Group;
+use super::lane::{Lane, Queue, Ticket};
+use super::policy::{Choice, Heads, Policy};
+use super::stats::Counter;
+use super::time::{MILLISECOND, Nanos};
+use super::warnings::Warning;
+
+/// A group whose queue is this much older than twice our own is helped even while we have work.
+const IMBALANCE: Nanos = 2 * MILLISECOND;
+/// Keeps a failing `epoll_wait` from spinning.
+const POLL_BACKOFF: std::time::Duration = std::time::Duration::from_millis(10);
+
+impl Pool {
+    fn queue<'a>(&'a self, group: &'a Group, lane: Lane) -> &'a Queue {
+        let own = group.lanes.get(lane as usize);
+        own.unwrap_or_else(|| &self.shared_lanes[lane as usize - Lane::PER_GROUP])
+    }
+
+    fn heads(&self, group: &Group) -> Heads {
+        Lane::ALL.map(|lane| self.queue(group, lane).head())
+    }
+
+    /// The caller must see to it that a worker looks at the lanes afterwards.
+    pub(super) fn enqueue(&self, group: &Group, ticket: Ticket) {
+        self.queue(group, ticket.lane).push(ticket);
+    }
+
+    pub(super) fn has_queued(&self, group: &Group) -> bool {
+        self.heads(group).iter().any(Option::is_some)
+    }
+
+    pub(super) fn choose(&self, group: &Group, policy: &Policy) -> Option<Choice> {
+        policy.choose(&self.heads(group))
+    }
+
+    pub(super) fn poll(&self, group: &Group, tokens: &mut Vec<u64>, block: bool) {
+        if let Err(error) = group.poller.poll(tokens, block) {
+            self.warn(Warning::Poll, &error);
+            if block {
+                std::thread::sleep(POLL_BACKOFF);
+            }
+        }
+    }
+
+    /// Turns polled tokens into tickets, dropping the stale ones.
+    pub(super) fn tickets<'a>(
+        group: &'a Group,
+        tokens: &'a mut Vec<u64>,
+        now: Nanos,
+    ) -> impl Iterator<Item = Ticket> + 'a {
+        tokens
+            .drain(..)
+            .filter_map(move |token| group.connection(token)?.on_readable(token, now))
+    }
+
+    pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
+        let ticket = self.queue(group, choice.lane).pop(policy.now)?;
+        if ticket.lane == Lane::Normal
+            && policy.suspects_flood(ticket.queued_at)
+            && !ticket.connection.lock().history.is_trusted()
+        {
+            self.enqueue(
+                group,
+                Ticket {
+                    lane: Lane::Long,
+                    ..ticket
+                },
+            );
+            return None;
+        }
+        if choice.is_kickup {
+            group.counters.add(Counter::Kickups);
+        }
+        if ticket.lane != Lane::Urgent {
+            self.note_admission(policy);
+        }
+        Some(ticket)
+    }
+
+    /// Restarts the wait after which the thread limit yields.
+    fn note_admission(&self, policy: &Policy) {
+        if policy.spare_threads() <= 1 {
+            self.gauges.note_admission(policy.now);
+        }
+    }
+
+    /// Takes the next ticket of some group that has a backlog.
+    pub(super) fn steal(&self, thief: &Group, policy: &Policy) -> Option<Ticket> {
+        self.victims(thief).find_map(|victim| {
+            let Some(choice) = self.choose(victim, policy) else {
+                self.backlogged.remove(victim.index);
+                return None;
+            };
+            self.take_from(victim, thief, choice, policy)
+        })
+    }
+
+    /// Evens out the wait between busy groups. `rotation` varies the group that is compared.
+    pub(super) fn help_slower(
+        &self,
+        thief: &Group,
+        rotation: usize,
+        policy: &Policy,
+    ) -> Option<Ticket> {
+        let wait = |group: &Group| {
+            let head = self.queue(group, Lane::Normal).head();
+            head.map_or(0, |head| policy.now.saturating_sub(head.since))
+        };
+        let victim = self.group(rotation % policy.config.groups)?;
+        if wait(victim) <= 2 * wait(thief) + IMBALANCE {
+            return None;
+        }
+        self.take_from(victim, thief, self.choose(victim, policy)?, policy)
+    }
+
+    fn take_from(
+        &self,
+        victim: &Group,
+        thief: &Group,
+        choice: Choice,
+        policy: &Policy,
+    ) -> Option<Ticket> {
+        let ticket = self.take(victim, choice, policy)?;
+        thief.counters.add(Counter::Steals);
+        self.share_backlog(victim, policy);
+        Some(ticket)
+    }
+
+    pub(super) fn victims<'a>(&'a self, thief: &'a Group) -> impl Iterator<Item = &'a Group> {
+        let others = self
+            .backlogged
+            .iter_from(thief.index)
+            .filter(|&index| index != thief.index);
+        others.filter_map(|index| self.group(index).map(|group| &**group))
+    }
+
+    /// Call when leaving work behind: wakes a sleeper of this group, or else one that will steal.
+    pub(super) fn share_backlog(&self, group: &Group, policy: &Policy) {
+        if self.choose(group, policy).is_none() || group.wake_sleeper() {
+            return;
+        }
+        self.backlogged.insert(group.index);
+        // A bit outlives its group's sleep, so that light load writes nothing here.
+        let _woke_one = self.idle.iter_from(group.index).any(|index| {
+            index != group.index
+                && self.idle.remove(index)
+                && self.group(index).is_some_and(|thief| thief.wake_sleeper())
+        });
+    }
+}

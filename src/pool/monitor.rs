@@ -1,0 +1,120 @@
+//! The monitor thread: ticks over the watched groups, and once a second tidies up the pool.
+
+use std::sync::Arc;
+
+use super::Pool;
+use super::patrol::{self, Patrol};
+use super::policy::Policy;
+use super::time::{MILLISECOND, Nanos, SECOND};
+
+const ADAPTIVE_TICK: Nanos = MILLISECOND;
+/// The classic algorithm only needs to notice the stall limit.
+const CLASSIC_TICK: Nanos = 10 * MILLISECOND;
+/// No timeout is shorter, so a new one never needs to wake the monitor.
+const TIDY_EVERY: Nanos = SECOND;
+
+pub fn run(pool: &Arc<Pool>) {
+    let mut monitor = Monitor::default();
+    loop {
+        match pool.catch_panic(|| monitor.step(pool)) {
+            Some(None) => return,
+            Some(Some(pause)) => drop(pool.monitor_alarm.receive_within(pause)),
+            None => {
+                monitor = Monitor::default();
+                pool.monitor_alarm.receive_within(CLASSIC_TICK);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Monitor {
+    patrols: Vec<Patrol>,
+    tick_at: Nanos,
+    tidy_at: Nanos,
+    expiry_at: Nanos,
+}
+
+impl Monitor {
+    /// Returns how long to sleep, or `None` when the pool has drained.
+    pub fn step(&mut self, pool: &Arc<Pool>) -> Option<Nanos> {
+        let policy = pool.policy();
+        let now = policy.now;
+        if now >= self.tick_at {
+            self.tick(pool, &policy);
+            self.tick_at = now
+                + if policy.config.adaptive {
+                    ADAPTIVE_TICK
+                } else {
+                    CLASSIC_TICK
+                };
+        }
+        let is_draining = pool.is_drained();
+        if now >= self.tidy_at || is_draining {
+            tidy(pool, &policy, is_draining);
+            self.tidy_at = now + TIDY_EVERY;
+            self.expiry_at = now;
+        }
+        if now >= self.expiry_at {
+            pool.expire_idle(now);
+            self.expiry_at = pool.timers.next_due().unwrap_or(Nanos::MAX);
+        }
+        if is_draining && pool.retire_monitor() {
+            return None;
+        }
+        let is_needed = is_draining || !pool.watched.is_empty() || pool.logins.lack_threads();
+        let tick_at = if is_needed { self.tick_at } else { Nanos::MAX };
+        Some(
+            tick_at
+                .min(self.tidy_at)
+                .min(self.expiry_at)
+                .saturating_sub(now),
+        )
+    }
+
+    fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) {
+        for group in pool
+            .watched
+            .iter_from(0)
+            .filter_map(|index| pool.group(index))
+        {
+            if self.patrols.len() <= group.index {
+                self.patrols.resize_with(group.index + 1, Patrol::default);
+            }
+            self.patrols[group.index].visit(pool, group, policy);
+        }
+        if pool.logins.lack_threads() {
+            pool.start_login_thread();
+        }
+    }
+}
+
+/// Closes groups that are not needed and ends threads that have been idle too long.
+fn tidy(pool: &Arc<Pool>, policy: &Policy, is_draining: bool) {
+    let timed_out = policy.now.checked_sub(policy.config.idle_timeout);
+    pool.logins.dismiss_idle(if is_draining {
+        Some(Nanos::MAX)
+    } else {
+        timed_out
+    });
+    for group in pool.groups() {
+        let is_spare = is_draining || group.index >= policy.config.groups;
+        let is_closed = group.change(pool, |state| {
+            if is_spare && !state.has_connections() {
+                state.crew.seats = 0;
+            }
+            state.crew.seats == 0
+        });
+        if is_closed {
+            group.wake_sleeper();
+        }
+        let idle_before = if is_closed {
+            Some(Nanos::MAX)
+        } else {
+            timed_out
+        };
+        while idle_before.is_some_and(|before| group.dismiss_idle(pool, before)) {}
+        while pool.has_too_many_threads(policy) && group.dismiss_idle(pool, Nanos::MAX) {}
+        patrol::find_residents(pool, group);
+    }
+}

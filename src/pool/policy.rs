@@ -1,0 +1,122 @@
+//! Which lane runs next: pure functions of the queues, the pool's load and the clock.
+
+use super::host::Config;
+use super::lane::{Head, Lane};
+use super::time::{MILLISECOND, Nanos};
+
+/// An overdue lane gets one turn in this time while the high queue has work.
+pub const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
+/// Scales how long the long lane may stand still before it lets one more in.
+const LONG_PATIENCE: Nanos = 5 * MILLISECOND;
+/// During a flood, a backlog this old is taken to be part of it.
+const SUSPECT_AFTER: Nanos = 20 * MILLISECOND;
+
+/// Each lane's head, in the order of `Lane::ALL`.
+pub type Heads = [Option<Head>; Lane::ALL.len()];
+
+/// The pool as a whole, at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// Workers that are neither idle nor resident.
+    pub engaged: usize,
+    pub open_groups: usize,
+    pub long_running: usize,
+    /// When a request last took one of the final threads that the limit allows.
+    pub admitted_at: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub lane: Lane,
+    /// It goes ahead of the high queue because it is overdue.
+    pub is_kickup: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub config: Config,
+    pub load: Load,
+    pub now: Nanos,
+}
+
+impl Policy {
+    pub fn choose(&self, heads: &Heads) -> Option<Choice> {
+        let oldest = |wanted: &dyn Fn(Lane, Head) -> bool| {
+            Lane::ALL
+                .into_iter()
+                .zip(heads)
+                .filter_map(|(lane, head)| Some((lane, (*head)?)))
+                .filter(|&(lane, head)| wanted(lane, head) && self.admits(lane, head))
+                .min_by_key(|(_, head)| head.since)
+        };
+        let in_turn = |lane| Choice {
+            lane,
+            is_kickup: false,
+        };
+        let Some((high_lane, high)) = oldest(&|lane, _| lane.is_high()) else {
+            return oldest(&|_, _| true).map(|(lane, _)| in_turn(lane));
+        };
+        let overdue = oldest(&|lane, head| head.since <= high.since && self.is_overdue(lane, head));
+        Some(overdue.map_or(in_turn(high_lane), |(lane, _)| Choice {
+            lane,
+            is_kickup: true,
+        }))
+    }
+
+    /// Whether a request that blocked now would need a thread beyond the limit to replace it.
+    pub fn at_thread_limit(&self) -> bool {
+        self.spare_threads() == 0
+    }
+
+    pub fn spare_threads(&self) -> usize {
+        // Each group needs a thread to poll, and one more must be left to run anything.
+        let limit = self.config.max_threads.max(self.load.open_groups + 1);
+        limit.saturating_sub(self.load.engaged)
+    }
+
+    /// Long statements keep spilling out of the fast lane, so those queued with them, unless
+    /// known to be short, are probably more of the same.
+    pub fn suspects_flood(&self, queued_at: Nanos) -> bool {
+        self.config.adaptive
+            && self.load.long_running > self.long_limit() + self.config.groups
+            && self.elapsed(queued_at) >= SUSPECT_AFTER
+    }
+
+    fn long_limit(&self) -> usize {
+        self.config.groups * (1 + self.config.oversubscribe)
+    }
+
+    /// Every limit yields in the end, because the request that would release everyone
+    /// may be the one that it holds back.
+    fn admits(&self, lane: Lane, head: Head) -> bool {
+        let has_thread = !self.at_thread_limit()
+            || self.elapsed(head.since.max(self.load.admitted_at)) >= self.config.stall_limit;
+        match lane {
+            Lane::Urgent => true,
+            Lane::Long => has_thread && self.admits_long(head),
+            Lane::High | Lane::Normal | Lane::Low => has_thread,
+        }
+    }
+
+    /// Patience grows with the square of those running, so their number grows only with the
+    /// square root of their length.
+    fn admits_long(&self, head: Head) -> bool {
+        let each_group = (self.load.long_running / self.config.groups) as Nanos;
+        self.load.long_running < self.long_limit()
+            || self.elapsed(head.since.max(head.served_at)) >= LONG_PATIENCE * each_group.pow(2)
+    }
+
+    fn is_overdue(&self, lane: Lane, head: Head) -> bool {
+        let patience = match lane {
+            Lane::Urgent | Lane::High => return false,
+            // These clients did not ask to wait, so our own preference must not stall them.
+            Lane::Normal if self.config.adaptive => self.config.kickup_timer.min(KICKUP_INTERVAL),
+            _ => self.config.kickup_timer,
+        };
+        self.elapsed(head.since) >= patience && self.elapsed(head.served_at) >= KICKUP_INTERVAL
+    }
+
+    fn elapsed(&self, since: Nanos) -> Nanos {
+        self.now.saturating_sub(since)
+    }
+}

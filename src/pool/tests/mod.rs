@@ -1,0 +1,1 @@
+//! Tests of the pool against a fake server.

@@ -1,0 +1,70 @@
+//! What the pool tells the operator, at a rate that cannot fill a log.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Pool;
+use super::time::SECOND;
+
+const REPEAT_AFTER: u64 = 60 * SECOND;
+
+#[derive(Clone, Copy)]
+pub enum Warning {
+    ThreadLimit,
+    Spawn,
+    Admit,
+    Arm,
+    Poll,
+    Panic,
+}
+
+impl Warning {
+    const COUNT: usize = Warning::Panic as usize + 1;
+
+    fn text(self) -> (&'static str, &'static str) {
+        match self {
+            Warning::ThreadLimit => (
+                "requests are waiting because thread_pool_max_threads is reached",
+                "Lock holders and new logins still run. Look in SHOW PROCESSLIST for what the \
+                 workers are blocked on, or raise the limit.",
+            ),
+            Warning::Spawn => (
+                "cannot create a thread",
+                "Work stays queued until one can be. Check the limits on processes and memory.",
+            ),
+            Warning::Admit => (
+                "cannot take a new connection",
+                "It goes to the server's own scheduler. Check the limits on open files and processes.",
+            ),
+            Warning::Arm => (
+                "cannot watch a connection's socket",
+                "It keeps a thread until that works again. Check fs.epoll.max_user_watches.",
+            ),
+            Warning::Poll => ("cannot poll for requests", "Trying again."),
+            Warning::Panic => (
+                "internal error",
+                "New connections go to the server's own scheduler until the plugin is installed \
+                 again. Please report this.",
+            ),
+        }
+    }
+}
+
+/// When each warning may next be logged.
+#[derive(Default)]
+pub struct Warnings([AtomicU64; Warning::COUNT]);
+
+impl Pool {
+    pub(super) fn warn(&self, warning: Warning, detail: &dyn Display) {
+        let now = self.system.now();
+        let is_due = self.warnings.0[warning as usize]
+            .fetch_update(Relaxed, Relaxed, |due| {
+                (due <= now).then_some(now + REPEAT_AFTER)
+            })
+            .is_ok();
+        if is_due {
+            let (problem, advice) = warning.text();
+            self.host.warn(&format!("{problem} ({detail}). {advice}"));
+        }
+    }
+}
