@@ -1,1 +1,52 @@
-//! Sluice.
+//! Sluice, a thread pool plugin for MySQL and MariaDB.
+//!
+//! These are the library's only exports. Each server reads its own three and ignores the rest.
+#![allow(non_upper_case_globals)]
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Sluice needs 64-bit Linux");
+
+pub mod host;
+mod os;
+mod pool;
+mod settings;
+mod status;
+
+use std::ffi::c_int;
+
+use host::abi::{MariaDbPlugin, MySqlPlugin};
+
+#[unsafe(no_mangle)]
+pub static _mysql_plugin_interface_version_: c_int = 0x010B;
+
+#[unsafe(no_mangle)]
+pub static _mysql_sizeof_struct_st_plugin_: c_int = size_of::<MySqlPlugin>() as c_int;
+
+/// Filled in when the library is loaded. The empty entry ends the list.
+#[unsafe(no_mangle)]
+pub static mut _mysql_plugin_declarations_: [MySqlPlugin; 2] = [MySqlPlugin::END; 2];
+
+#[unsafe(no_mangle)]
+pub static _maria_plugin_interface_version_: c_int = 0x010F;
+
+#[unsafe(no_mangle)]
+pub static _maria_sizeof_struct_st_plugin_: c_int = size_of::<MariaDbPlugin>() as c_int;
+
+/// Filled in when the library is loaded. The empty entry ends the list.
+#[unsafe(no_mangle)]
+pub static mut _maria_plugin_declarations_: [MariaDbPlugin; 2] = [MariaDbPlugin::END; 2];
+
+/// A declaration must carry the exact version of the running server, so it cannot be a constant.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static DECLARE_ON_LOAD: extern "C" fn() = declare;
+
+extern "C" fn declare() {
+    host::guard(|| {
+        // SAFETY: the loader runs this once, before the server can look the symbols up.
+        unsafe {
+            _mysql_plugin_declarations_[0] = host::mysql::declaration();
+            _maria_plugin_declarations_[0] = host::mariadb::declaration();
+        }
+    });
+}

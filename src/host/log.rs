@@ -1,0 +1,70 @@
+//! Writes to either server's error log. It needs no set-up, so that a refusal can use it.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_uint};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::symbols::lookup;
+
+const ER_CANT_INITIALIZE_UDF: c_uint = 1123;
+
+#[derive(Clone, Copy)]
+pub enum Level {
+    Error = 0,
+    Warning = 1,
+    Note = 2,
+}
+
+/// MySQL reads only the name at the start of its record of a plugin, and the real one is gone
+/// after UNINSTALL.
+#[repr(C)]
+struct PluginName(*const c_char, usize);
+
+type MySqlLog = unsafe extern "C" fn(*const *const PluginName, c_int, *const c_char, ...) -> c_int;
+type MariaDbLog = unsafe extern "C" fn(*const c_char, ...);
+type RaiseError = unsafe extern "C" fn(c_uint, *const c_char, usize, ...);
+
+fn c_string(text: String) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
+}
+
+pub fn write(level: Level, message: &str) {
+    let text = c_string(format!("Sluice: {message}"));
+    let mariadb_name: &CStr = match level {
+        Level::Error => c"_Z15sql_print_errorPKcz",
+        Level::Warning => c"_Z17sql_print_warningPKcz",
+        Level::Note => c"_Z21sql_print_informationPKcz",
+    };
+    let plugin = PluginName(super::NAME.as_ptr(), super::NAME.count_bytes());
+    // SAFETY: the types are those of the mangled names, and each format takes one C string.
+    unsafe {
+        if let Some(log) = lookup::<MySqlLog>(c"_Z21my_plugin_log_messagePPv16plugin_log_levelPKcz")
+        {
+            log(
+                &(&raw const plugin),
+                level as c_int,
+                c"%s".as_ptr(),
+                text.as_ptr(),
+            );
+        } else if let Some(log) = lookup::<MariaDbLog>(mariadb_name) {
+            log(c"%s".as_ptr(), text.as_ptr());
+        } else {
+            eprintln!("Sluice: {message}");
+        }
+    }
+}
+
+/// Gives the client that runs INSTALL the reason, under the error code that it would get anyway.
+pub fn tell_installer(reason: &str) {
+    let text = c_string(format!("Can't initialize function 'thread_pool'; {reason}"));
+    // SAFETY: the types are those of both servers; the flag's first byte is set once it has started.
+    unsafe {
+        let has_started =
+            lookup::<&AtomicBool>(c"mysqld_server_started").is_some_and(|it| it.load(Relaxed));
+        let raise = [c"_Z15my_printf_errorjPKciz", c"my_printf_error"]
+            .into_iter()
+            .find_map(|name| lookup::<RaiseError>(name));
+        if let (true, Some(raise)) = (has_started, raise) {
+            raise(ER_CANT_INITIALIZE_UDF, c"%s".as_ptr(), 0, text.as_ptr());
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The symbols and tables of a MariaDB server.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+
+use crate::host::Thd;
+use crate::host::abi::MariaDbStatus;
+use crate::host::symbols::symbols;
+
+pub const COM_BINLOG_DUMP: c_int = 18;
+pub const OPTION_NOT_AUTOCOMMIT: i64 = 1 << 19;
+pub const OPTION_BEGIN: i64 = 1 << 20;
+/// States of an asynchronous commit.
+pub const SUSPENDED: i32 = 1;
+pub const RESUMED: i32 = 2;
+
+/// The server's `scheduler_functions`. It skips null callbacks, except `add_connection` and `resume`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Scheduler {
+    pub max_threads: c_uint,
+    pub connection_count: Option<&'static AtomicU32>,
+    pub max_connections: Option<&'static AtomicU64>,
+    /// Returns true if it failed.
+    pub init: Option<unsafe extern "C" fn() -> bool>,
+    pub add_connection: Option<unsafe extern "C" fn(*mut Connect)>,
+    pub wait_begin: Option<unsafe extern "C" fn(Thd, c_int)>,
+    pub wait_end: Option<unsafe extern "C" fn(Thd)>,
+    pub post_kill: Option<unsafe extern "C" fn(Thd)>,
+    pub end: Option<unsafe extern "C" fn()>,
+    pub resume: Option<unsafe extern "C" fn(Thd)>,
+}
+
+/// The start of the server's `CONNECT`: an accepted client that has no THD yet.
+#[repr(C)]
+pub struct Connect {
+    _links: [usize; 3],
+    pub socket: c_int,
+    _rest_of_socket: [c_int; 5],
+    pub scheduler: *const Scheduler,
+}
+
+/// The virtual functions of the server's `TP_connection`.
+#[repr(C)]
+pub struct ConnectionVtable {
+    pub destroy: unsafe extern "C" fn(*const Connection),
+    pub delete: unsafe extern "C" fn(*const Connection),
+    pub init: unsafe extern "C" fn(*const Connection) -> c_int,
+    pub set_io_timeout: unsafe extern "C" fn(*const Connection, seconds: c_int),
+    /// Non-zero closes the client.
+    pub start_io: unsafe extern "C" fn(*const Connection) -> c_int,
+    pub wait_begin: unsafe extern "C" fn(*const Connection, c_int),
+    pub wait_end: unsafe extern "C" fn(*const Connection),
+}
+
+impl ConnectionVtable {
+    pub const INERT: Self = {
+        extern "C" fn ignore(_: *const Connection) {}
+        extern "C" fn ignore_number(_: *const Connection, _: c_int) {}
+        extern "C" fn succeed(_: *const Connection) -> c_int {
+            0
+        }
+        Self {
+            destroy: ignore,
+            delete: ignore,
+            init: succeed,
+            set_io_timeout: ignore_number,
+            start_io: succeed,
+            wait_begin: ignore_number,
+            wait_end: ignore,
+        }
+    };
+}
+
+/// The server's `TP_connection`. It writes to these fields, some of them from other threads.
+#[repr(C)]
+pub struct Connection {
+    pub vtable: &'static ConnectionVtable,
+    pub thd: AtomicPtr<c_void>,
+    connect: AtomicPtr<Connect>,
+    state: AtomicU32,
+    pub priority: AtomicU32,
+    /// A running built-in pool takes every pooled session for one of its own, which is this much
+    /// longer. It reads a deadline from the fourth word and writes to the last.
+    built_in_fields: [AtomicU64; 7],
+}
+
+impl Connection {
+    pub const HIGH: u32 = 0;
+    pub const LOW: u32 = 1;
+    const IDLE: u32 = 0;
+
+    pub fn new(vtable: &'static ConnectionVtable, thd: Thd, connect: *mut Connect) -> Self {
+        Self {
+            vtable,
+            thd: thd.into(),
+            connect: connect.into(),
+            state: Self::IDLE.into(),
+            priority: Self::LOW.into(),
+            built_in_fields: [0, 0, 0, u64::MAX, 0, 0, 0].map(AtomicU64::new),
+        }
+    }
+}
+
+const _: () = assert!(size_of::<Scheduler>() == 0x50 && size_of::<Connection>() == 0x58);
+const _: () = assert!(std::mem::offset_of!(Connect, scheduler) == 0x30);
+
+symbols! {
+    pub struct Api {
+        scheduler: &'static AtomicPtr<Scheduler> = c"thread_scheduler",
+        /// Fills in the built-in pool's table, and starts nothing.
+        describe_built_in: unsafe extern "C" fn(*mut Scheduler, *const AtomicU64, *const AtomicU32)
+            = c"_Z25pool_of_threads_schedulerP19scheduler_functionsPmP14Atomic_counterIjE",
+        /// Logs in, runs a command or closes, with all the attaching and detaching.
+        serve: unsafe extern "C" fn(*const Connection) = c"_Z11tp_callbackP13TP_connection",
+        /// Kills an idle session, unless it has unread input.
+        time_out: unsafe extern "C" fn(*const Connection) = c"_Z18tp_timeout_handlerP13TP_connection",
+        turn_away: unsafe extern "C" fn(*mut Connect, error: c_uint) = c"_ZN7CONNECT16close_and_deleteEj",
+        is_stopping: &'static AtomicBool = c"abort_loop",
+        stack_size: &'static AtomicU64 = c"my_thread_stack_size",
+
+        wait_end: unsafe extern "C" fn(Thd) = c"thd_wait_end",
+        add_pending_op: unsafe extern "C" fn(Thd) -> Thd = c"thd_increment_pending_ops",
+        finish_pending_op: unsafe extern "C" fn(Thd) = c"thd_decrement_pending_ops",
+        command: unsafe extern "C" fn(Thd) -> c_int = c"thd_current_command",
+        options: unsafe extern "C" fn(Thd, mask: i64) -> i64 = c"thd_test_options",
+        mdl_context: unsafe extern "C" fn(Thd) -> *mut c_void = c"thd_mdl_context",
+        has_explicit_locks: unsafe extern "C" fn(context: *mut c_void) -> bool
+            = c"_ZN11MDL_context18has_explicit_locksEv",
+
+        /// 10.11 lacks the last argument.
+        find_variable: unsafe extern "C" fn(Thd, *const c_char, usize, quiet: bool, is_locked: bool) -> *mut c_void
+            = c"_Z12find_sys_varP3THDPKcmb" | c"_Z12find_sys_varP3THDPKcmbb",
+        session_value: unsafe extern "C" fn(variable: *mut c_void, Thd, base: *const c_void) -> *mut c_void
+            = c"_ZNK7sys_var17session_value_ptrEP3THDPK25st_mysql_const_lex_string",
+        max_size: &'static AtomicU32 = c"threadpool_max_size",
+        cpus: unsafe extern "C" fn() -> c_int = c"my_getncpus",
+
+        /// The address of a list of `MariaDbStatus`.
+        built_in_status: usize = c"status_vars",
+        add_status: unsafe extern "C" fn(*const MariaDbStatus) -> c_int = c"_Z15add_status_varsP17st_mysql_show_var",
+        remove_status: unsafe extern "C" fn(*const MariaDbStatus) = c"_Z18remove_status_varsP17st_mysql_show_var",
+    }
+}

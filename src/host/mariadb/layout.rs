@@ -1,0 +1,231 @@
+//! Checks the private structures that we imitate, and finds our fields in a THD, whose layout
+//! differs between builds. It watches the server's own functions work on a dummy THD.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use super::api::*;
+use crate::host::Thd;
+use crate::host::symbols::address;
+use crate::pool::Priority;
+
+/// Several times the size of a real THD.
+const DUMMY_BYTES: usize = 128 * 1024;
+const WORD: usize = size_of::<usize>();
+/// `dladdr1`'s request for the ELF symbol.
+const RTLD_DL_SYMENT: c_int = 1;
+
+thread_local! {
+    /// What the last probe that the server called was given.
+    static PROBED: Cell<usize> = const { Cell::new(0) };
+}
+
+extern "C" fn note<T>(argument: *const T) {
+    PROBED.set(argument as usize);
+}
+
+extern "C" fn note_thd(thd: Thd) {
+    note(thd);
+}
+
+/// Byte offsets in a THD.
+pub struct Layout {
+    connection: usize,
+    async_state: usize,
+    priority: usize,
+}
+
+impl Layout {
+    /// Also returns the built-in pool's table.
+    pub fn calibrate(api: &Api) -> Result<(Self, Scheduler), String> {
+        let differs = |what| format!("this build's {what} is not laid out as expected");
+        check_vtable().ok_or_else(|| differs("TP_connection"))?;
+        let built_in = built_in_scheduler(api).ok_or_else(|| differs("scheduler table"))?;
+        let layout = Self {
+            connection: find_connection(&built_in)
+                .ok_or_else(|| differs("THD (scheduler data)"))?,
+            async_state: find_async_state(api)
+                .ok_or_else(|| differs("THD (asynchronous commit)"))?,
+            priority: find_priority(api).ok_or_else(|| differs("thread_pool_priority"))?,
+        };
+        check_timeout_handler(api).ok_or_else(|| differs("TP_connection (fields)"))?;
+        Ok((layout, built_in))
+    }
+
+    /// # Safety
+    /// The THD must be alive.
+    pub unsafe fn connection(&self, thd: Thd) -> *const Connection {
+        // SAFETY: an aligned field of the THD.
+        unsafe { AtomicPtr::from_ptr(thd.byte_add(self.connection).cast()).load(Relaxed) }
+    }
+
+    /// # Safety
+    /// The THD must be suspended in an asynchronous commit.
+    pub unsafe fn mark_resumed(&self, thd: Thd) {
+        // SAFETY: an aligned field, which the server does not touch while the THD is suspended.
+        unsafe {
+            AtomicI32::from_ptr(thd.byte_add(self.async_state).cast()).store(RESUMED, Relaxed)
+        }
+    }
+
+    /// # Safety
+    /// The THD must be attached to the calling thread.
+    pub unsafe fn priority(&self, thd: Thd) -> Priority {
+        // SAFETY: an aligned field that only the session itself changes.
+        match unsafe { *thd.byte_add(self.priority).cast::<u32>() } {
+            Connection::HIGH => Priority::High,
+            Connection::LOW => Priority::Low,
+            _ => Priority::Auto,
+        }
+    }
+}
+
+/// Zeroed memory, in which every mutex and condition is valid and every pointer null.
+struct Dummy(Box<[Cell<usize>]>);
+
+impl Dummy {
+    fn new() -> Self {
+        Self(vec![Cell::new(0); DUMMY_BYTES / WORD].into())
+    }
+
+    fn thd(&self) -> Thd {
+        self.0.as_ptr().cast_mut().cast()
+    }
+
+    fn int(&self, offset: usize) -> &Cell<i32> {
+        assert!(offset < DUMMY_BYTES && offset.is_multiple_of(4));
+        // SAFETY: aligned, within the block, and in cells either way.
+        unsafe { &*self.thd().byte_add(offset).cast() }
+    }
+}
+
+/// Runs `call` and returns the argument of the probe that it reached, if any.
+fn probed(call: impl FnOnce()) -> Option<usize> {
+    PROBED.set(0);
+    call();
+    Some(PROBED.get()).filter(|&argument| argument != 0)
+}
+
+fn check_vtable() -> Option<()> {
+    const SLOTS: [&CStr; size_of::<ConnectionVtable>() / WORD] = [
+        c"_ZN21TP_connection_genericD1Ev",
+        c"_ZN21TP_connection_genericD0Ev",
+        c"_ZN21TP_connection_generic4initEv",
+        c"_ZN21TP_connection_generic14set_io_timeoutEi",
+        c"_ZN21TP_connection_generic8start_ioEv",
+        c"_ZN21TP_connection_generic10wait_beginEi",
+        c"_ZN21TP_connection_generic8wait_endEv",
+    ];
+    let vtable = address(c"_ZTV21TP_connection_generic")?.as_ptr();
+    let mut symbol: *mut c_void = null_mut();
+    // SAFETY: the loader fills in both results; the table is read only within its ELF size.
+    let words = unsafe {
+        let mut info = std::mem::zeroed();
+        libc::dladdr1(vtable, &mut info, &mut symbol, RTLD_DL_SYMENT);
+        let bytes = symbol.cast::<libc::Elf64_Sym>().as_ref()?.st_size as usize;
+        std::slice::from_raw_parts(vtable.cast::<*mut c_void>(), bytes / WORD)
+    };
+    // The functions follow an offset and the type information.
+    let expected = SLOTS
+        .into_iter()
+        .map(|name| address(name).map(|function| function.as_ptr()));
+    words
+        .get(2..)?
+        .iter()
+        .map(|&function| Some(function))
+        .eq(expected)
+        .then_some(())
+}
+
+fn built_in_scheduler(api: &Api) -> Option<Scheduler> {
+    const POISON: usize = 0xA5A5_A5A5_A5A5_A5A5;
+    static MAX_CONNECTIONS: AtomicU64 = AtomicU64::new(0);
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let mut words = [POISON; 64];
+    // SAFETY: the buffer has room for a table several times the expected size.
+    unsafe { (api.describe_built_in)(words.as_mut_ptr().cast(), &MAX_CONNECTIONS, &COUNT) };
+    let (table, beyond) = words.split_at(size_of::<Scheduler>() / WORD);
+    let is_expected = !table.contains(&POISON)
+        && beyond.iter().all(|&word| word == POISON)
+        && table[1..3] == [COUNT.as_ptr() as usize, MAX_CONNECTIONS.as_ptr() as usize];
+    // SAFETY: the server has just written every field.
+    is_expected.then(|| unsafe { table.as_ptr().cast::<Scheduler>().read() })
+}
+
+/// Each word points at a probe of its own; the built-in `wait_end` calls the one that counts.
+fn find_connection(built_in: &Scheduler) -> Option<usize> {
+    static VTABLE: ConnectionVtable = ConnectionVtable {
+        wait_end: note,
+        ..ConnectionVtable::INERT
+    };
+    let (dummy, wait_end) = (Dummy::new(), built_in.wait_end?);
+    let probes = vec![&VTABLE; dummy.0.len()];
+    for (word, probe) in dummy.0.iter().zip(&probes) {
+        word.set(std::ptr::from_ref(probe) as usize);
+    }
+    // SAFETY: it makes one virtual call through one word of the THD.
+    let called = probed(|| unsafe { wait_end(dummy.thd()) })?;
+    called
+        .checked_sub(probes.as_ptr() as usize)
+        .filter(|&offset| offset < DUMMY_BYTES)
+}
+
+/// Finishing the last pending operation resumes the THD only if its state is "suspended".
+fn find_async_state(api: &Api) -> Option<usize> {
+    let dummy = Dummy::new();
+    let table = Scheduler {
+        wait_end: Some(note_thd),
+        resume: Some(note_thd),
+        ..Scheduler::default()
+    };
+    // The word that leads `thd_wait_end` to our table stays set.
+    dummy.0.iter().find(|word| {
+        word.set(&raw const table as usize);
+        // SAFETY: it skips a null table, and otherwise calls ours.
+        let is_found = probed(|| unsafe { (api.wait_end)(dummy.thd()) }).is_some();
+        word.set(if is_found { word.get() } else { 0 });
+        is_found
+    })?;
+
+    let offsets = || (0..DUMMY_BYTES).step_by(4);
+    let before: Vec<i32> = offsets().map(|offset| dummy.int(offset).get()).collect();
+    // SAFETY: it locks a mutex of the THD and counts.
+    unsafe { (api.add_pending_op)(dummy.thd()) };
+    let mut changed = offsets().filter(|&offset| dummy.int(offset).get() != before[offset / 4]);
+    let counter = changed.next().filter(|_| changed.next().is_none())?;
+
+    // A mutex and a condition fill the 104 bytes below the counter: a 1 there would hang us.
+    (counter.checked_sub(256)?..counter - 104)
+        .step_by(4)
+        .find(|&offset| {
+            dummy.int(counter).set(1);
+            dummy.int(offset).set(SUSPENDED);
+            // SAFETY: it counts down, and may call our table.
+            let is_found = probed(|| unsafe { (api.finish_pending_op)(dummy.thd()) }).is_some();
+            dummy.int(offset).set(0);
+            is_found
+        })
+}
+
+fn find_priority(api: &Api) -> Option<usize> {
+    let (dummy, name) = (Dummy::new(), c"thread_pool_priority");
+    // SAFETY: finding a built-in variable needs no THD, and its accessor only adds an offset.
+    let value = unsafe {
+        let variable =
+            (api.find_variable)(null_mut(), name.as_ptr(), name.count_bytes(), true, false);
+        (!variable.is_null()).then(|| (api.session_value)(variable, dummy.thd(), null()))?
+    };
+    let offset = (value as usize).checked_sub(dummy.thd() as usize)?;
+    (offset < DUMMY_BYTES && offset.is_multiple_of(4)).then_some(offset)
+}
+
+/// The handler raises an idle connection's priority, which shows where three fields lie.
+fn check_timeout_handler(api: &Api) -> Option<()> {
+    let dummy = Dummy::new();
+    let connection = Connection::new(&ConnectionVtable::INERT, dummy.thd(), null_mut());
+    // SAFETY: it marks the THD killed, and finds no socket to shut down.
+    unsafe { (api.time_out)(&connection) };
+    (connection.priority.load(Relaxed) == Connection::HIGH).then_some(())
+}

@@ -1,0 +1,159 @@
+//! One MariaDB client, shaped like a connection of the built-in pool so that the server's own
+//! `tp_callback` does the login, the commands and the closing.
+
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::MariaDb;
+use super::api::*;
+use crate::host::variables::session_priority;
+use crate::host::{Thd, guard};
+use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, Session, Task};
+
+/// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
+/// other worker can have the session while the server is still using it.
+static VTABLE: ConnectionVtable = ConnectionVtable {
+    delete,
+    set_io_timeout,
+    start_io,
+    ..ConnectionVtable::INERT
+};
+
+#[repr(C)]
+pub struct MariaDbSession {
+    /// First, so that the server's pointer to it is a pointer to us.
+    connection: Connection,
+    server: &'static MariaDb,
+    pub handle: Handle,
+    socket: RawFd,
+    timeout: AtomicU64,
+    /// A command that suspends makes no callback, and so leaves none.
+    outcome: Mutex<Option<Outcome>>,
+}
+
+impl MariaDbSession {
+    /// # Safety
+    /// `connect` must be an accepted client that the server has handed over.
+    pub unsafe fn new(server: &'static MariaDb, handle: Handle, connect: *mut Connect) -> Self {
+        Self {
+            connection: Connection::new(&VTABLE, null_mut(), connect),
+            server,
+            handle,
+            // SAFETY: the caller's promise.
+            socket: unsafe { (*connect).socket },
+            timeout: AtomicU64::new(0),
+            outcome: Mutex::new(None),
+        }
+    }
+
+    /// `None` if the THD belongs to another scheduler.
+    ///
+    /// # Safety
+    /// The THD must stay alive for `'a`; its session is freed after it.
+    pub unsafe fn of<'a>(server: &MariaDb, thd: Thd) -> Option<&'a Self> {
+        // SAFETY: every scheduler's object starts with a vtable pointer, and only ours has this one.
+        unsafe {
+            let connection = server.layout.connection(thd);
+            let is_ours = !connection.is_null() && std::ptr::eq((*connection).vtable, &VTABLE);
+            is_ours.then(|| &*connection.cast())
+        }
+    }
+
+    fn as_connection(&self) -> *const Connection {
+        (&raw const *self).cast()
+    }
+
+    /// Shutdown kills the listed sessions once, and may have done so before this one was listed.
+    fn hang_up_if_stopping(&self) {
+        if self.server.api.is_stopping.load(Relaxed) {
+            // SAFETY: the socket is open, since only `serve` closes it.
+            unsafe { libc::shutdown(self.socket, libc::SHUT_RD) };
+        }
+    }
+
+    /// # Safety
+    /// The THD must be attached to the calling thread.
+    unsafe fn describe_idle(&self, thd: Thd) -> Idle {
+        let MariaDb { api, layout, .. } = self.server;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let chosen = layout.priority(thd);
+            // Under autocommit=0 no flag says that a transaction has begun, but auto priority does.
+            let in_implicit_transaction = match chosen {
+                Priority::Auto => self.connection.priority.load(Relaxed) == Connection::HIGH,
+                Priority::High | Priority::Low => (api.options)(thd, OPTION_NOT_AUTOCOMMIT) != 0,
+            };
+            Idle {
+                timeout: self.timeout.load(Relaxed),
+                is_holder: in_implicit_transaction
+                    || (api.options)(thd, OPTION_BEGIN) != 0
+                    || (api.has_explicit_locks)((api.mdl_context)(thd)),
+                priority: session_priority(thd, Some(chosen)),
+            }
+        }
+    }
+}
+
+impl Session for MariaDbSession {
+    fn serve(&self, task: Task) -> Outcome {
+        let api = &self.server.api;
+        match task {
+            Task::Login => self.hang_up_if_stopping(),
+            // SAFETY: the session is logged in and ours. The call below then closes it, or runs
+            // the command that arrived just in time.
+            Task::Expire => unsafe { (api.time_out)(self.as_connection()) },
+            Task::Request => {}
+        }
+        // SAFETY: the session is ours, not closed, and does not move.
+        unsafe { (api.serve)(self.as_connection()) };
+        let outcome = self.outcome.lock().take().unwrap_or(Outcome::Suspended);
+        if task == Task::Login && matches!(outcome, Outcome::Idle(_)) {
+            self.hang_up_if_stopping();
+        }
+        outcome
+    }
+
+    /// KILL only shuts the socket down, so it stays ours until we are served again.
+    fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
+        arm(self.socket);
+    }
+
+    /// The THD may be freed at any moment, so only the wait callback can tell; a dump makes it.
+    fn is_resident(&self) -> bool {
+        false
+    }
+}
+
+/// # Safety
+/// The server must be calling through `VTABLE`, from inside `serve`.
+unsafe fn session<'a>(connection: *const Connection) -> &'a MariaDbSession {
+    // SAFETY: the caller's promise.
+    unsafe { &*connection.cast() }
+}
+
+unsafe extern "C" fn delete(connection: *const Connection) {
+    // SAFETY: a virtual call.
+    guard(|| *unsafe { session(connection) }.outcome.lock() = Some(Outcome::Closed));
+}
+
+unsafe extern "C" fn set_io_timeout(connection: *const Connection, seconds: c_int) {
+    let timeout = Nanos::try_from(seconds).map_or(Nanos::MAX, |seconds| seconds * SECOND);
+    // SAFETY: a virtual call.
+    unsafe { session(connection) }
+        .timeout
+        .store(timeout, Relaxed);
+}
+
+unsafe extern "C" fn start_io(connection: *const Connection) -> c_int {
+    // SAFETY: a virtual call, made while the THD is still attached.
+    let noted = guard(|| unsafe {
+        let session = session(connection);
+        let idle = session.describe_idle(session.connection.thd.load(Relaxed));
+        *session.outcome.lock() = Some(Outcome::Idle(idle));
+    });
+    c_int::from(noted.is_none())
+}

@@ -1,0 +1,160 @@
+//! The boundary with the server: what both families share, and a module for each.
+//! `docs/server-interfaces.md` lists what we rely on.
+
+pub mod abi;
+mod log;
+pub(crate) mod mariadb;
+pub(crate) mod mysql;
+mod show;
+mod symbols;
+mod threads;
+mod variables;
+mod version;
+
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use crate::os::Linux;
+use crate::pool::{Config, Host, Pool, ThreadKind, Wait};
+use crate::settings;
+use log::Level;
+use version::{Series, Version};
+
+const NAME: &CStr = c"thread_pool";
+const AUTHOR: &CStr = c"The Sluice authors";
+const DESCRIPTION: &CStr = c"Sluice thread pool";
+
+/// The server's object for a session.
+type Thd = *mut c_void;
+
+/// Lives as long as the process: UNINSTALL only stops it taking connections.
+static POOL: OnceLock<Arc<Pool>> = OnceLock::new();
+
+/// What differs between the families, apart from their sessions.
+trait Server: Sync {
+    fn config(&self) -> Config;
+    /// The `thread_stack` variable.
+    fn stack_size(&self) -> usize;
+    /// Runs `body` with the calling thread set up for the server.
+    fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>);
+    /// Has the server send new connections to the pool. Called for each INSTALL.
+    fn take_over(&'static self);
+}
+
+impl Host for &'static dyn Server {
+    fn config(&self) -> Config {
+        Server::config(*self)
+    }
+
+    fn spawn(&self, kind: ThreadKind, body: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        threads::spawn(*self, kind, body)
+    }
+
+    fn warn(&self, message: &str) {
+        log::write(Level::Warning, message);
+    }
+}
+
+/// Every entry from the server goes through here, so that no panic unwinds into it.
+pub(crate) fn guard<R>(body: impl FnOnce() -> R) -> Option<R> {
+    match POOL.get() {
+        Some(pool) => pool.catch_panic(body),
+        None => catch_unwind(AssertUnwindSafe(body)).ok(),
+    }
+}
+
+fn with_pool<R>(body: impl FnOnce(&Arc<Pool>) -> R) -> Option<R> {
+    let pool = POOL.get()?;
+    pool.catch_panic(|| body(pool))
+}
+
+struct Family {
+    name: &'static str,
+    tested: &'static [Series],
+    version: fn() -> Version,
+    /// Checks everything and changes nothing in the server.
+    prepare: fn() -> Result<&'static dyn Server, String>,
+}
+
+/// The plugin's `init`. After a refusal the server is as it was.
+fn install(family: &Family) -> c_int {
+    let outcome = guard(|| {
+        check_tested(family)?;
+        let server = (family.prepare)()?;
+        let pool = POOL.get_or_init(|| Pool::new(Box::new(server), Box::new(Linux::new())));
+        pool.set_serving(true);
+        server.take_over();
+        let (release, groups) = (env!("CARGO_PKG_VERSION"), pool.config().groups);
+        let (name, version, cpus) = (family.name, (family.version)(), settings::allowed_cpus());
+        let line = format!(
+            "{release} serves new connections of {name} {version} with {groups} groups (thread_pool_size; {cpus} CPUs allowed)"
+        );
+        log::write(Level::Note, &line);
+        Ok(())
+    });
+    let Err(reason) = outcome.unwrap_or_else(|| Err(String::from("internal error"))) else {
+        return 0;
+    };
+    log::write(Level::Error, &format!("not installed: {reason}"));
+    log::tell_installer(&reason);
+    1
+}
+
+fn check_tested(family: &Family) -> Result<(), String> {
+    let is_debug_build = [c"_db_enter_", c"_Z10_db_enter_PKciS0_jP16_db_stack_frame_"]
+        .into_iter()
+        .any(|name| symbols::address(name).is_some());
+    let verdict = match (family.version)().check_tested(family.name, family.tested) {
+        Ok(()) if is_debug_build => Err("debug builds of the server are not tested".into()),
+        verdict => verdict,
+    };
+    match verdict {
+        Err(reason) if settings::ALLOW_UNTESTED_SERVER.load(Relaxed) => {
+            log::write(Level::Warning, &format!("{reason}; trying it as told"));
+            Ok(())
+        }
+        verdict => verdict.map_err(|reason| {
+            format!("{reason}. To try it anyway, set loose-thread-pool-allow-untested-server=ON in my.cnf")
+        }),
+    }
+}
+
+/// Pooled sessions carry on. It must not wait for them: the caller may be one.
+fn stop_serving() {
+    with_pool(|pool| pool.set_serving(false));
+}
+
+/// For shutdown, when the server has closed every session.
+fn stop_threads() {
+    stop_serving();
+    if !threads::wait_for_exit() {
+        eprintln!("Sluice: some threads are still running at shutdown");
+    }
+}
+
+/// The same numbers on both servers.
+fn wait_of(kind: c_int) -> Wait {
+    match kind {
+        2 => Wait::Disk,
+        3 => Wait::RowLock,
+        _ => Wait::Other,
+    }
+}
+
+/// The release as `SHOW PLUGINS` shows it: major and minor in a byte each.
+fn plugin_version() -> c_uint {
+    let part = |text: &str| text.parse().unwrap_or(0);
+    part(env!("CARGO_PKG_VERSION_MAJOR")) << 8 | part(env!("CARGO_PKG_VERSION_MINOR"))
+}
+
+/// For what the server points to until the process ends.
+fn leak<T>(value: T) -> *mut T {
+    Box::into_raw(Box::new(value))
+}
+
+fn leak_list<T>(items: impl Iterator<Item = T>, end: T) -> *mut T {
+    items.chain([end]).collect::<Vec<_>>().leak().as_mut_ptr()
+}

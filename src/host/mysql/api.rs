@@ -1,0 +1,158 @@
+//! The symbols and tables of a MySQL server.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
+
+use crate::host::Thd;
+use crate::host::symbols::symbols;
+
+/// An accepted client that has no THD yet.
+pub type Channel = *mut c_void;
+/// A performance_schema instrument; null when it is off or full.
+pub type Psi = *mut c_void;
+
+pub const KILL_CONNECTION: c_int = 1053;
+pub const ER_CLIENT_INTERACTION_TIMEOUT: c_uint = 4031;
+pub const SOCKET_IDLE: c_int = 1;
+/// Values of `thread_handling`.
+pub const PER_THREAD: u64 = 0;
+pub const LOADED_DYNAMICALLY: u64 = 2;
+
+#[repr(C)]
+pub struct HandlerFunctions {
+    pub max_threads: c_uint,
+    /// Returns true if it failed.
+    pub add_connection: unsafe extern "C" fn(Channel) -> bool,
+    pub end: extern "C" fn(),
+}
+
+#[repr(C)]
+pub struct EventFunctions {
+    pub wait_begin: unsafe extern "C" fn(Thd, c_int),
+    pub wait_end: extern "C" fn(Thd),
+    pub post_kill: unsafe extern "C" fn(Thd),
+}
+
+#[repr(C)]
+pub struct ChannelVtable {
+    _before: [usize; 5],
+    pub is_admin: unsafe extern "C" fn(Channel) -> bool,
+}
+
+/// The start of a TCP or unix socket channel.
+#[repr(C)]
+pub struct ChannelHead {
+    pub vtable: &'static ChannelVtable,
+    _accepted_at: u64,
+    pub socket: c_int,
+    pub socket_psi: Psi,
+}
+
+#[repr(C)]
+pub struct ThreadService {
+    _0: [usize; 2],
+    pub new: unsafe extern "C" fn(
+        key: c_uint,
+        sequence: c_uint,
+        identity: *const c_void,
+        id: u64,
+    ) -> Psi,
+    pub set_id: unsafe extern "C" fn(Psi, u64),
+    _4: [usize; 3],
+    pub set_thd: unsafe extern "C" fn(Psi, Thd),
+    pub set_os_id: unsafe extern "C" fn(Psi),
+    _9: [usize; 11],
+    pub set_current: unsafe extern "C" fn(Psi),
+    _21: [usize; 3],
+    pub delete: unsafe extern "C" fn(Psi),
+}
+
+#[repr(C)]
+pub struct SocketService {
+    _0: [usize; 5],
+    pub set_state: unsafe extern "C" fn(Psi, c_int),
+    _6: usize,
+    pub set_owner: unsafe extern "C" fn(Psi),
+}
+
+symbols! {
+    /// Functions that return `bool` return true for failure, unless their name asks a question.
+    pub struct Api {
+        set_handler: unsafe extern "C" fn(*const HandlerFunctions, *const EventFunctions) -> c_int
+            = c"_Z25my_connection_handler_setP28Connection_handler_functionsP19THD_event_functions",
+        event_functions: &'static AtomicPtr<EventFunctions> = c"_ZN26Connection_handler_manager15event_functionsE",
+        thread_handling: &'static AtomicU64 = c"_ZN26Connection_handler_manager15thread_handlingE",
+        /// Does not use its `this`.
+        add_per_thread: unsafe extern "C" fn(*mut c_void, Channel) -> bool
+            = c"_ZN29Per_thread_connection_handler14add_connectionEP12Channel_info",
+        is_stopping: &'static AtomicI32 = c"connection_events_loop_aborted_flag",
+        dec_connection_count: unsafe extern "C" fn() = c"_Z20dec_connection_countv",
+        count_aborted_connect: unsafe extern "C" fn() = c"_Z26increment_aborted_connectsv",
+
+        stack_size: &'static AtomicU64 = c"my_thread_stack_size",
+        thread_init: unsafe extern "C" fn() -> bool = c"_Z14my_thread_initv" | c"my_thread_init",
+        thread_end: unsafe extern "C" fn() = c"_Z13my_thread_endv" | c"my_thread_end",
+        count_thread_created: unsafe extern "C" fn() = c"_Z18inc_thread_createdv",
+
+        create_thd: unsafe extern "C" fn(Channel) -> Thd = c"_Z10create_thdP12Channel_info",
+        destroy_channel: unsafe extern "C" fn(Channel) = c"_Z20destroy_channel_infoP12Channel_info",
+        init_thd: unsafe extern "C" fn(Thd, stack_top: *const c_char) = c"_Z8thd_initP3THDPc",
+        log_in: unsafe extern "C" fn(Thd) -> bool = c"_Z22thd_prepare_connectionP3THD",
+        do_command: unsafe extern "C" fn(Thd) -> bool = c"_Z10do_commandP3THD",
+        end_connection: unsafe extern "C" fn(Thd) = c"_Z14end_connectionP3THD",
+        close_connection: unsafe extern "C" fn(Thd, error: c_uint, bool, bool) = c"_Z16close_connectionP3THDjbb",
+        release_resources: unsafe extern "C" fn(Thd) = c"_ZN3THD17release_resourcesEv",
+        thd_manager: &'static AtomicPtr<c_void> = c"_ZN18Global_THD_manager11thd_managerE",
+        remove_thd: unsafe extern "C" fn(manager: *mut c_void, Thd) = c"_ZN18Global_THD_manager10remove_thdEP3THD",
+        delete_thd: unsafe extern "C" fn(Thd) = c"_ZN3THDD0Ev",
+
+        set_stack: unsafe extern "C" fn(Thd, top: *const c_char) = c"_Z20thd_set_thread_stackP3THDPKc",
+        store_globals: unsafe extern "C" fn(Thd) = c"_Z17thd_store_globalsP3THD",
+        /// Takes the data mutex itself.
+        reset_globals: unsafe extern "C" fn(Thd) = c"_Z20reset_thread_globalsP3THD",
+        clear_errors: unsafe extern "C" fn(Thd) = c"_Z16thd_clear_errorsP3THD",
+        set_reading: unsafe extern "C" fn(Thd, c_uint) = c"_Z22thd_set_net_read_writeP3THDj",
+        lock_data: unsafe extern "C" fn(Thd) = c"_Z13thd_lock_dataP3THD",
+        unlock_data: unsafe extern "C" fn(Thd) = c"_Z15thd_unlock_dataP3THD",
+        scheduler_data: unsafe extern "C" fn(Thd) -> *const c_void = c"_Z22thd_get_scheduler_dataP3THD",
+        set_scheduler_data: unsafe extern "C" fn(Thd, *const c_void) = c"_Z22thd_set_scheduler_dataP3THDPv",
+
+        is_alive: unsafe extern "C" fn(Thd) -> bool = c"_Z20thd_connection_aliveP3THD",
+        has_buffered_input: unsafe extern "C" fn(Thd) -> c_int = c"_Z23thd_connection_has_dataP3THD",
+        socket: unsafe extern "C" fn(Thd) -> c_int = c"_Z10thd_get_fdP3THD",
+        killed: unsafe extern "C" fn(Thd) -> c_int = c"thd_killed",
+        set_killed: unsafe extern "C" fn(Thd) = c"_Z14thd_set_killedP3THD",
+        id: unsafe extern "C" fn(Thd) -> u64 = c"thd_get_thread_id",
+        wait_timeout: unsafe extern "C" fn(Thd) -> u64 = c"_Z24thd_get_net_wait_timeoutP3THD",
+        is_in_transaction: unsafe extern "C" fn(Thd) -> bool = c"_Z36thd_in_active_multi_stmt_transactionPK3THD",
+        has_locks: unsafe extern "C" fn(context: *const c_void, namespace: c_int) -> bool
+            = c"_ZNK11MDL_context9has_locksEN7MDL_key18enum_mdl_namespaceE",
+        set_command: unsafe extern "C" fn(Thd, c_uint) = c"_ZN3THD11set_commandE19enum_server_command",
+
+        thread_service: &'static AtomicPtr<ThreadService> = c"psi_thread_service",
+        socket_service: &'static AtomicPtr<SocketService> = c"psi_socket_service",
+        connection_key: &'static AtomicU32 = c"key_thread_one_connection",
+        set_psi: unsafe extern "C" fn(Thd, Psi) = c"_Z11thd_set_psiP3THDP10PSI_thread",
+        abort_telemetry: unsafe extern "C" fn(Psi) = c"_Z22pfs_abort_telemetry_vcP10PSI_thread",
+    }
+}
+
+impl Api {
+    pub fn threads(&self) -> &ThreadService {
+        // SAFETY: it points at a static table, one that does nothing if performance_schema is off.
+        unsafe {
+            &*self
+                .thread_service
+                .load(std::sync::atomic::Ordering::Relaxed)
+        }
+    }
+
+    pub fn sockets(&self) -> &SocketService {
+        // SAFETY: as for `threads`.
+        unsafe {
+            &*self
+                .socket_service
+                .load(std::sync::atomic::Ordering::Relaxed)
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The two places inside a THD that have no accessor, found on the first THD that we create.
+//!
+//! They only inform scheduling, so the pool runs without either if it cannot be found.
+
+use std::ffi::c_uint;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::api::Api;
+use crate::host::Thd;
+use crate::host::log::{self, Level};
+
+const COM_CONNECT: c_uint = 11;
+/// Binlog dump, the same by GTID, clone, and Group Replication's stream.
+const RESIDENT_COMMANDS: [c_uint; 4] = [18, 30, 32, 33];
+
+/// Offsets in an `MDL_context`: its THD, and a random seed that starts as all ones.
+const MDL_OWNER: usize = 0xc0;
+const MDL_SEED: usize = 0x158;
+/// More than any series has; an unknown one matches no lock.
+const MDL_NAMESPACES: i32 = 20;
+
+pub struct Layout {
+    command: Option<usize>,
+    mdl_context: Option<usize>,
+}
+
+impl Layout {
+    /// # Safety
+    /// `thd` must come straight from `create_thd`, unknown to any other thread.
+    pub unsafe fn calibrate(api: &Api, thd: Thd) -> Self {
+        // SAFETY: a THD is one block from malloc.
+        let size = unsafe { libc::malloc_usable_size(thd) };
+        // SAFETY: every offset below is aligned and at least a word short of `size`.
+        let half_word =
+            |offset: usize| unsafe { thd.byte_add(offset).cast::<u32>().read_volatile() };
+        // SAFETY: as above.
+        let word = |offset: usize| unsafe { thd.byte_add(offset).cast::<Thd>().read_volatile() };
+
+        let mut followers: Vec<usize> = (0..size - 8).step_by(4).collect();
+        for command in [RESIDENT_COMMANDS[0], RESIDENT_COMMANDS[1], COM_CONNECT] {
+            // SAFETY: the THD is ours alone, and ends up with the command that a new one has.
+            unsafe { (api.set_command)(thd, command) };
+            followers.retain(|&offset| half_word(offset) == command);
+        }
+        let command = followers.first().copied().filter(|_| followers.len() == 1);
+        let mdl_context = (0..size.saturating_sub(MDL_SEED + 8))
+            .step_by(8)
+            .find(|&offset| word(offset + MDL_OWNER) == thd)
+            .filter(|&offset| half_word(offset + MDL_SEED) == u32::MAX);
+
+        if command.is_none() {
+            log::write(
+                Level::Warning,
+                "cannot recognise binlog dumps in this build, so they count against thread_pool_max_threads",
+            );
+        }
+        if mdl_context.is_none() {
+            log::write(
+                Level::Warning,
+                "cannot see table locks in this build, so only open transactions go first",
+            );
+        }
+        Self {
+            command,
+            mdl_context,
+        }
+    }
+
+    /// # Safety
+    /// The THD must be alive. Any thread may ask.
+    pub unsafe fn is_resident(&self, thd: Thd) -> bool {
+        self.command.is_some_and(|offset| {
+            // SAFETY: an aligned field of the THD, which the server itself reads from other threads.
+            let command = unsafe { AtomicU32::from_ptr(thd.byte_add(offset).cast()) };
+            RESIDENT_COMMANDS.contains(&command.load(Relaxed))
+        })
+    }
+
+    /// Between statements these are from LOCK TABLES, GET_LOCK, the global read lock and the like.
+    ///
+    /// # Safety
+    /// The THD must be attached to the calling thread.
+    pub unsafe fn has_metadata_locks(&self, api: &Api, thd: Thd) -> bool {
+        self.mdl_context.is_some_and(|offset| {
+            // SAFETY: only a session's own thread changes the lists that this walks.
+            (0..MDL_NAMESPACES)
+                .any(|namespace| unsafe { (api.has_locks)(thd.byte_add(offset), namespace) })
+        })
+    }
+}

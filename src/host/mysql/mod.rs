@@ -1,0 +1,212 @@
+//! MySQL: the plugin's declaration, and the callbacks that make it the connection handler.
+
+mod api;
+mod layout;
+mod session;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::{NonNull, null};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, OnceLock};
+
+use super::abi::{DAEMON_PLUGIN, LICENSE_GPL, MySqlPlugin};
+use super::variables::Variables;
+use super::version::Version;
+use super::{Family, Server, Thd, guard, leak, show, symbols, with_pool};
+use crate::pool::{self, Config, MILLISECOND, ThreadKind, Wait};
+use crate::settings;
+use api::*;
+use layout::Layout;
+use session::MySqlSession;
+
+const FAMILY: Family = Family {
+    name: "MySQL",
+    tested: &[(8, 0)..=(8, 0), (8, 4)..=(8, 4), (9, 0)..=(9, 7)],
+    version,
+    prepare,
+};
+
+static SERVER: OnceLock<MySql> = OnceLock::new();
+static VARIABLES: LazyLock<Variables> = LazyLock::new(|| Variables::declare(|_| true));
+static HANDLER: HandlerFunctions = HandlerFunctions {
+    max_threads: 65536,
+    add_connection,
+    end,
+};
+static EVENTS: EventFunctions = EventFunctions {
+    wait_begin,
+    wait_end,
+    post_kill,
+};
+
+thread_local! {
+    /// Where the server's stack overrun check measures from. Null on a thread that is not ours.
+    static STACK_TOP: Cell<*const c_char> = const { Cell::new(null()) };
+}
+
+fn stack_top() -> *const c_char {
+    STACK_TOP.get()
+}
+
+struct MySql {
+    api: Api,
+    layout: OnceLock<Layout>,
+}
+
+impl MySql {
+    /// # Safety
+    /// The THD must be alive.
+    unsafe fn is_resident(&self, thd: Thd) -> bool {
+        // SAFETY: the caller's promise.
+        self.layout
+            .get()
+            .is_some_and(|layout| unsafe { layout.is_resident(thd) })
+    }
+}
+
+impl Server for MySql {
+    fn config(&self) -> Config {
+        settings::config(settings::SIZE.get(), 10 * MILLISECOND)
+    }
+
+    fn stack_size(&self) -> usize {
+        self.api.stack_size.load(Relaxed) as usize
+    }
+
+    fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>) {
+        let top: c_char = 0;
+        STACK_TOP.set(&top);
+        // SAFETY: a new thread. In a release build `thread_init` has nothing that can fail.
+        unsafe {
+            (self.api.thread_init)();
+            if kind != ThreadKind::Monitor {
+                (self.api.count_thread_created)();
+            }
+            body();
+            (self.api.thread_end)();
+        }
+    }
+
+    /// The handler is set once and never reset: that would take the kill callback from the
+    /// sessions that are still pooled, and free the handler under the accepting thread.
+    fn take_over(&'static self) {
+        if self.api.event_functions.load(Relaxed).is_null() {
+            // SAFETY: both tables are static, and the library is never unloaded.
+            unsafe { (self.api.set_handler)(&HANDLER, &EVENTS) };
+        }
+        self.api.thread_handling.store(LOADED_DYNAMICALLY, Relaxed);
+    }
+}
+
+pub fn declaration() -> MySqlPlugin {
+    MySqlPlugin {
+        kind: DAEMON_PLUGIN,
+        info: leak(version().descriptor()),
+        name: super::NAME.as_ptr(),
+        author: super::AUTHOR.as_ptr(),
+        description: super::DESCRIPTION.as_ptr(),
+        license: LICENSE_GPL,
+        init: Some(init),
+        deinit: Some(deinit),
+        version: super::plugin_version(),
+        status_vars: show::mysql_list(),
+        system_vars: VARIABLES.list,
+        ..MySqlPlugin::END
+    }
+}
+
+fn version() -> Version {
+    // SAFETY: on both families the symbol is an array that holds a C string.
+    let text = symbols::address(c"server_version")
+        .map(|text| unsafe { CStr::from_ptr(text.as_ptr().cast()) });
+    text.and_then(|text| Version::parse(text.to_str().ok()?))
+        .unwrap_or_default()
+}
+
+fn prepare() -> Result<&'static dyn Server, String> {
+    let api = Api::resolve()?;
+    let events = api.event_functions.load(Relaxed);
+    if !events.is_null() && !std::ptr::eq(events, &EVENTS) {
+        return Err(
+            "another connection handler, or another copy of this one, has been loaded; \
+                    restart the server without it"
+                .into(),
+        );
+    }
+    if events.is_null() && api.thread_handling.load(Relaxed) != PER_THREAD {
+        return Err("thread_handling must be one-thread-per-connection".into());
+    }
+    VARIABLES.locate_session_values()?;
+    Ok(SERVER.get_or_init(|| MySql {
+        api,
+        layout: OnceLock::new(),
+    }))
+}
+
+extern "C" fn init(_plugin: *mut c_void) -> c_int {
+    super::install(&FAMILY)
+}
+
+extern "C" fn deinit(_plugin: *mut c_void) -> c_int {
+    let Some(MySql { api, .. }) = SERVER.get() else {
+        return 0;
+    };
+    api.thread_handling.store(PER_THREAD, Relaxed);
+    // An UNINSTALL that races with shutdown may be running on one of the threads.
+    if api.is_stopping.load(Relaxed) != 0 && stack_top().is_null() {
+        super::stop_threads();
+    } else {
+        super::stop_serving();
+    }
+    0
+}
+
+/// Covers a shutdown after UNINSTALL, when `deinit` is not called again.
+extern "C" fn end() {
+    super::stop_threads();
+}
+
+unsafe extern "C" fn add_connection(channel: Channel) -> bool {
+    let Some(server) = SERVER.get() else {
+        return true;
+    };
+    // SAFETY: the server hands over a live channel, and exactly one scheduler takes it.
+    unsafe {
+        let is_admin = ((*channel.cast::<ChannelHead>()).vtable.is_admin)(channel);
+        let session = |handle| Box::new(MySqlSession::new(server, handle, channel)) as _;
+        let is_pooled = !is_admin && with_pool(|pool| pool.admit(session)) == Some(true);
+        !is_pooled
+            && (server.api.add_per_thread)(NonNull::<u64>::dangling().as_ptr().cast(), channel)
+    }
+}
+
+unsafe extern "C" fn wait_begin(thd: Thd, kind: c_int) {
+    guard(|| {
+        let server = SERVER.get().filter(|_| !thd.is_null());
+        // SAFETY: the server passes null, or a THD that it is using.
+        let is_resident = server.is_some_and(|server| unsafe { server.is_resident(thd) });
+        pool::begin_wait(if is_resident {
+            Wait::Resident
+        } else {
+            super::wait_of(kind)
+        });
+    });
+}
+
+extern "C" fn wait_end(_: Thd) {
+    guard(pool::end_wait);
+}
+
+/// The socket is already closed, so epoll will never report it.
+unsafe extern "C" fn post_kill(thd: Thd) {
+    let Some(server) = SERVER.get() else { return };
+    // SAFETY: the killer holds the THD's data mutex, under which a closing session clears the pointer.
+    if let Some(session) = unsafe {
+        (server.api.scheduler_data)(thd)
+            .cast::<MySqlSession>()
+            .as_ref()
+    } {
+        with_pool(|pool| pool.kill(&session.handle));
+    }
+}

@@ -1,0 +1,325 @@
+//! One MySQL client: login, attaching to a worker, running commands, and closing.
+//! The order of the calls matters throughout; `docs/server-interfaces.md` says why.
+
+use std::ffi::{c_uint, c_void};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::api::*;
+use super::layout::Layout;
+use super::{MySql, stack_top};
+use crate::host::Thd;
+use crate::host::variables::session_priority;
+use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
+
+#[derive(Clone, Copy)]
+struct Objects {
+    thd: Thd,
+    psi: Psi,
+    socket_psi: Psi,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Accepted(Channel),
+    Open(Objects),
+    Closed,
+}
+
+// SAFETY: the server lets a session change threads between commands, and the pool gives it to
+// one at a time.
+unsafe impl Send for Stage {}
+
+pub struct MySqlSession {
+    server: &'static MySql,
+    pub handle: Handle,
+    /// Closed before the THD is freed, so holding the lock keeps an open THD alive.
+    stage: Mutex<Stage>,
+}
+
+/// A session that is attached to the calling thread.
+struct Attached<'a> {
+    session: &'a MySqlSession,
+    api: &'a Api,
+    objects: Objects,
+}
+
+impl Session for MySqlSession {
+    fn serve(&self, task: Task) -> Outcome {
+        let stage = *self.stage.lock();
+        match (stage, task) {
+            (Stage::Accepted(channel), _) => {
+                self.open(channel).map_or(Outcome::Closed, Attached::log_in)
+            }
+            (Stage::Open(objects), Task::Expire) => self.attach(objects).expire(),
+            (Stage::Open(objects), _) => self.attach(objects).run_commands(),
+            (Stage::Closed, _) => Outcome::Closed,
+        }
+    }
+
+    /// KILL closes the socket under the data mutex, after it has marked the session.
+    fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
+        let Stage::Open(Objects {
+            thd, socket_psi, ..
+        }) = *self.stage.lock()
+        else {
+            return;
+        };
+        let api = &self.server.api;
+        // SAFETY: we own the session until `arm` gives it away, and whoever then closes it waits
+        // for the data mutex first.
+        unsafe {
+            let _data = DataLock::new(api, thd);
+            let socket = (api.socket)(thd);
+            if (api.killed)(thd) != KILL_CONNECTION && socket >= 0 {
+                if !socket_psi.is_null() {
+                    (api.sockets().set_state)(socket_psi, SOCKET_IDLE);
+                }
+                arm(socket);
+            }
+        }
+    }
+
+    fn is_resident(&self) -> bool {
+        let stage = self.stage.lock();
+        // SAFETY: the lock keeps the THD alive.
+        matches!(*stage, Stage::Open(objects) if unsafe { self.server.is_resident(objects.thd) })
+    }
+}
+
+impl MySqlSession {
+    /// # Safety
+    /// `channel` must be an accepted client that the server has handed over.
+    pub unsafe fn new(server: &'static MySql, handle: Handle, channel: Channel) -> Self {
+        Self {
+            server,
+            handle,
+            stage: Mutex::new(Stage::Accepted(channel)),
+        }
+    }
+
+    /// Makes the THD. On failure the server has already told the client.
+    fn open(&self, channel: Channel) -> Option<Attached<'_>> {
+        let api = &self.server.api;
+        let threads = api.threads();
+        *self.stage.lock() = Stage::Closed;
+        // SAFETY: the channel is ours and is used up here. No other thread knows the THD until
+        // `init_thd` lists it. The session outlives the THD's pointer to it, which `close` clears.
+        unsafe {
+            // First, so that the THD's memory is accounted to the session.
+            let psi = (threads.new)(api.connection_key.load(Relaxed), 0, null(), 0);
+            (threads.set_current)(psi);
+            let ChannelHead {
+                socket, socket_psi, ..
+            } = *channel.cast::<ChannelHead>();
+            let thd = (api.create_thd)(channel);
+            (api.destroy_channel)(channel);
+            if thd.is_null() {
+                (api.count_aborted_connect)();
+                release_slot(api, psi);
+                return None;
+            }
+            self.server
+                .layout
+                .get_or_init(|| Layout::calibrate(api, thd));
+            let socket_psi = if socket == (api.socket)(thd) {
+                socket_psi
+            } else {
+                null_mut()
+            };
+            if !socket_psi.is_null() {
+                (api.sockets().set_owner)(socket_psi);
+            }
+            (api.set_psi)(thd, psi);
+            (api.set_scheduler_data)(thd, (&raw const *self).cast::<c_void>());
+            (api.init_thd)(thd, stack_top());
+            (threads.set_id)(psi, (api.id)(thd));
+            (threads.set_thd)(psi, thd);
+            (threads.set_os_id)(psi);
+
+            let objects = Objects {
+                thd,
+                psi,
+                socket_psi,
+            };
+            *self.stage.lock() = Stage::Open(objects);
+            Some(Attached {
+                session: self,
+                api,
+                objects,
+            })
+        }
+    }
+
+    fn attach(&self, objects: Objects) -> Attached<'_> {
+        let (api, Objects { thd, psi, .. }) = (&self.server.api, objects);
+        // SAFETY: the session is open and ours, and this thread has no other attached.
+        unsafe {
+            (api.set_stack)(thd, stack_top());
+            (api.threads().set_current)(psi);
+            (api.threads().set_os_id)(psi);
+            (api.store_globals)(thd);
+            (api.clear_errors)(thd);
+        }
+        Attached {
+            session: self,
+            api,
+            objects,
+        }
+    }
+}
+
+impl Attached<'_> {
+    fn log_in(self) -> Outcome {
+        let (api, thd) = (self.api, self.objects.thd);
+        // Shutdown kills the listed sessions once, and may have done so before this one was listed.
+        let is_stopping = api.is_stopping.load(Relaxed) != 0;
+        // SAFETY: attached.
+        if is_stopping || unsafe { (api.log_in)(thd) } {
+            // SAFETY: only a counter.
+            unsafe { (api.count_aborted_connect)() };
+            return self.close(0);
+        }
+        // Input that TLS has already decrypted would never show on the socket.
+        if self.is_alive() && !self.has_buffered_input() {
+            self.detach()
+        } else {
+            self.run_commands()
+        }
+    }
+
+    fn run_commands(self) -> Outcome {
+        let (api, thd) = (self.api, self.objects.thd);
+        loop {
+            // SAFETY: attached.
+            let must_close = !self.is_alive()
+                || unsafe {
+                    (api.set_reading)(thd, 0);
+                    (api.do_command)(thd)
+                };
+            if must_close || !self.is_alive() {
+                return self.log_out(0);
+            }
+            if !self.has_buffered_input() {
+                return self.detach();
+            }
+        }
+    }
+
+    fn expire(self) -> Outcome {
+        if !self.is_alive() || self.has_unread_input() {
+            return self.run_commands();
+        }
+        // SAFETY: attached.
+        unsafe { (self.api.set_killed)(self.objects.thd) };
+        self.log_out(ER_CLIENT_INTERACTION_TIMEOUT)
+    }
+
+    fn is_alive(&self) -> bool {
+        // SAFETY: attached.
+        unsafe { (self.api.is_alive)(self.objects.thd) }
+    }
+
+    fn has_buffered_input(&self) -> bool {
+        // SAFETY: attached.
+        unsafe { (self.api.has_buffered_input)(self.objects.thd) != 0 }
+    }
+
+    fn has_unread_input(&self) -> bool {
+        let mut is_ready = true;
+        self.session.with_socket(&mut |socket| {
+            // SAFETY: `with_socket` keeps it open.
+            let socket = unsafe { BorrowedFd::borrow_raw(socket) };
+            let at_once = Timespec {
+                tv_sec: 0,
+                tv_nsec: 0,
+            };
+            is_ready = poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&at_once)) == Ok(1);
+        });
+        is_ready
+    }
+
+    fn detach(self) -> Outcome {
+        let (api, thd) = (self.api, self.objects.thd);
+        let layout = self.session.server.layout.get();
+        // SAFETY: attached until `reset_globals`.
+        unsafe {
+            let idle = Idle {
+                timeout: (api.wait_timeout)(thd).saturating_mul(SECOND),
+                is_holder: (api.is_in_transaction)(thd)
+                    || layout.is_some_and(|layout| layout.has_metadata_locks(api, thd)),
+                priority: session_priority(thd, None),
+            };
+            (api.set_reading)(thd, 1);
+            (api.reset_globals)(thd);
+            (api.threads().set_current)(null_mut());
+            Outcome::Idle(idle)
+        }
+    }
+
+    fn log_out(self, error: c_uint) -> Outcome {
+        // SAFETY: attached, and logged in.
+        unsafe { (self.api.end_connection)(self.objects.thd) };
+        self.close(error)
+    }
+
+    /// The server's own order. The shorter `destroy_thd` loses the session's counters.
+    fn close(self, error: c_uint) -> Outcome {
+        let (api, Objects { thd, psi, .. }) = (self.api, self.objects);
+        *self.session.stage.lock() = Stage::Closed;
+        // SAFETY: attached. Neither we nor a killer can reach the THD through the session any more.
+        unsafe {
+            let data = DataLock::new(api, thd);
+            (api.set_scheduler_data)(thd, null());
+            drop(data);
+            (api.close_connection)(thd, error, false, false);
+            (api.release_resources)(thd);
+            (api.remove_thd)(api.thd_manager.load(Relaxed), thd);
+            if !psi.is_null() {
+                (api.abort_telemetry)(psi);
+            }
+            (api.set_psi)(thd, null_mut());
+            (api.threads().set_thd)(psi, null_mut());
+            (api.delete_thd)(thd);
+            release_slot(api, psi);
+        }
+        Outcome::Closed
+    }
+}
+
+/// The last step for any client: shutdown goes on as soon as the count is zero.
+///
+/// # Safety
+/// `psi` must be the client's instrument or null, and is not to be used again.
+unsafe fn release_slot(api: &Api, psi: Psi) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (api.threads().set_current)(null_mut());
+        (api.threads().delete)(psi);
+        (api.dec_connection_count)();
+    }
+}
+
+/// A THD's data mutex, held.
+struct DataLock<'a>(&'a Api, Thd);
+
+impl<'a> DataLock<'a> {
+    /// # Safety
+    /// The THD must be alive, and its data mutex not held by this thread.
+    unsafe fn new(api: &'a Api, thd: Thd) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { (api.lock_data)(thd) };
+        Self(api, thd)
+    }
+}
+
+impl Drop for DataLock<'_> {
+    fn drop(&mut self) {
+        // SAFETY: a THD is not freed while its data mutex is held.
+        unsafe { (self.0.unlock_data)(self.1) };
+    }
+}

@@ -1,0 +1,146 @@
+//! Declares `settings::ALL` to a server, and reads a session's values back.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+
+use super::abi::*;
+use super::{Thd, leak, leak_list};
+use crate::pool::Priority;
+use crate::settings::{self, PerSession, Setting, Value};
+
+/// Where the server keeps a session variable. It stays there across UNINSTALL and INSTALL.
+#[derive(Clone, Copy)]
+struct Location {
+    resolve: unsafe extern "C" fn(*mut c_void, c_int) -> *mut c_void,
+    offset: c_int,
+}
+
+static LOCATIONS: [OnceLock<Location>; PerSession::COUNT] = [const { OnceLock::new() }; _];
+
+/// One server's declarations. It writes to them, and keeps pointers to them for good.
+pub struct Variables {
+    pub list: *mut *mut VariableHeader,
+    declared: Vec<(&'static Setting, *mut VariableHeader)>,
+}
+
+// SAFETY: the pointers are to leaked memory that only the server changes, while it loads the plugin.
+unsafe impl Send for Variables {}
+// SAFETY: as above.
+unsafe impl Sync for Variables {}
+
+impl Variables {
+    pub fn declare(wanted: fn(&Setting) -> bool) -> Self {
+        let settings = settings::ALL.iter().filter(|setting| wanted(setting));
+        let declared: Vec<_> = settings
+            .map(|setting| (setting, declare(setting)))
+            .collect();
+        let list = leak_list(declared.iter().map(|&(_, header)| header), null_mut());
+        Self { list, declared }
+    }
+
+    /// Call from the plugin's `init`, when the server has filled in the declarations.
+    pub fn locate_session_values(&self) -> Result<(), String> {
+        for &(setting, header) in &self.declared {
+            // SAFETY: `declare` made each header the start of the struct that its value calls for.
+            let (id, resolve, offset) = unsafe {
+                match setting.value {
+                    Value::SessionNumber(id, _) => {
+                        let variable = &*header.cast::<SessionNumber>();
+                        (id, variable.resolve, variable.offset)
+                    }
+                    Value::SessionChoice(id, _) => {
+                        let variable = &*header.cast::<SessionChoice>();
+                        (id, variable.resolve, variable.offset)
+                    }
+                    Value::Number(..) | Value::StartupFlag(_) => continue,
+                }
+            };
+            let resolve = resolve.filter(|_| offset >= 0);
+            let resolve =
+                resolve.ok_or_else(|| format!("the server did not register {:?}", setting.name))?;
+            LOCATIONS[id as usize].get_or_init(|| Location { resolve, offset });
+        }
+        Ok(())
+    }
+}
+
+fn declare(setting: &Setting) -> *mut VariableHeader {
+    let header = |flags| VariableHeader {
+        flags,
+        name: setting.name.as_ptr(),
+        comment: setting.help.as_ptr(),
+        check: null(),
+        update: null(),
+    };
+    match setting.value {
+        Value::Number(number, range) => leak(GlobalNumber {
+            header: header(VAR_INT | VAR_UNSIGNED),
+            value: number.own.as_ptr(),
+            default_value: (range.default)(),
+            min: range.min,
+            max: range.max,
+            step: 1,
+        })
+        .cast(),
+        Value::StartupFlag(flag) => leak(GlobalFlag {
+            header: header(VAR_BOOL | VAR_READONLY | VAR_OPCMDARG),
+            value: flag.as_ptr(),
+            default_value: false,
+        })
+        .cast(),
+        Value::SessionNumber(_, range) => leak(SessionNumber {
+            header: header(VAR_INT | VAR_UNSIGNED | VAR_THDLOCAL),
+            offset: -1,
+            default_value: (range.default)(),
+            min: range.min,
+            max: range.max,
+            step: 1,
+            resolve: None,
+        })
+        .cast(),
+        Value::SessionChoice(_, names) => leak(SessionChoice {
+            header: header(VAR_ENUM | VAR_THDLOCAL),
+            offset: -1,
+            default_value: 0,
+            resolve: None,
+            choices: leak(choices(names)),
+        })
+        .cast(),
+    }
+}
+
+fn choices(names: &[&'static CStr]) -> Choices {
+    Choices {
+        count: names.len(),
+        name: c"".as_ptr(),
+        names: leak_list(names.iter().map(|name| name.as_ptr()), null()),
+        lengths: null_mut(),
+    }
+}
+
+/// # Safety
+/// The THD must be attached to the calling thread.
+unsafe fn session_value(thd: Thd, id: PerSession) -> Option<u32> {
+    let Location { resolve, offset } = LOCATIONS[id as usize].get()?;
+    // SAFETY: the server's own accessor gives the value's address; a choice's low half comes first.
+    Some(unsafe { *resolve(thd, *offset).cast::<u32>() })
+}
+
+/// `servers` is MariaDB's own `thread_pool_priority`; on MySQL that variable is ours.
+///
+/// # Safety
+/// The THD must be attached to the calling thread.
+pub unsafe fn session_priority(thd: Thd, servers: Option<Priority>) -> Priority {
+    // SAFETY: the caller's promise.
+    let value = |id| unsafe { session_value(thd, id) };
+    if value(PerSession::HighPriorityConnection) == Some(1) {
+        return Priority::High;
+    }
+    let own = || {
+        settings::PRIORITIES
+            .get(value(PerSession::Priority)? as usize)
+            .copied()
+    };
+    servers.or_else(own).unwrap_or(Priority::Auto)
+}

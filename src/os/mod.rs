@@ -1,0 +1,38 @@
+//! Linux behind the pool's `System` trait.
+
+mod epoll;
+mod heap;
+mod probe;
+
+use std::io;
+use std::time::Instant;
+
+pub use heap::heap_bytes;
+
+use crate::pool::{Nanos, Poller, Probe, System};
+
+pub struct Linux {
+    epoch: Instant,
+}
+
+impl Linux {
+    pub fn new() -> Self {
+        Self {
+            epoch: Instant::now(),
+        }
+    }
+}
+
+impl System for Linux {
+    fn now(&self) -> Nanos {
+        self.epoch.elapsed().as_nanos() as Nanos
+    }
+
+    fn new_poller(&self) -> io::Result<Box<dyn Poller>> {
+        Ok(Box::new(epoll::Epoll::new()?))
+    }
+
+    fn probe_this_thread(&self) -> Box<dyn Probe> {
+        Box::new(probe::ThreadProbe::of_this_thread())
+    }
+}

@@ -1,0 +1,176 @@
+//! Every `thread_pool_*` variable, once. Both servers' declarations follow from `ALL`.
+//!
+//! The server writes the values in place, so reading one is a single load.
+
+use std::ffi::CStr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+use crate::pool::{Config, MAX_GROUPS, MILLISECOND, Nanos, Priority, SECOND};
+
+pub struct Setting {
+    /// Without the `thread_pool_` prefix, which the server adds.
+    pub name: &'static CStr,
+    pub help: &'static CStr,
+    pub value: Value,
+    /// On MariaDB: the server's own variable of this name, which we follow and do not declare.
+    pub mariadb_own: Option<MariaDbOwn>,
+}
+
+#[derive(Clone, Copy)]
+pub enum MariaDbOwn {
+    Global { symbol: &'static CStr },
+    Session,
+}
+
+#[derive(Clone, Copy)]
+pub enum Value {
+    Number(&'static Number, Range),
+    /// Off by default, and set at start-up only.
+    StartupFlag(&'static AtomicBool),
+    SessionNumber(PerSession, Range),
+    /// The first name is the default.
+    SessionChoice(PerSession, &'static [&'static CStr]),
+}
+
+#[derive(Clone, Copy)]
+pub struct Range {
+    pub min: u32,
+    pub max: u32,
+    pub default: fn() -> u32,
+}
+
+const fn range(min: u32, max: u32, default: fn() -> u32) -> Range {
+    Range { min, max, default }
+}
+
+pub struct Number {
+    pub own: AtomicU32,
+    /// Takes the place of `own`.
+    pub servers: OnceLock<&'static AtomicU32>,
+}
+
+impl Number {
+    const fn new() -> Self {
+        Self {
+            own: AtomicU32::new(0),
+            servers: OnceLock::new(),
+        }
+    }
+
+    pub fn get(&self) -> u32 {
+        self.servers
+            .get()
+            .copied()
+            .unwrap_or(&self.own)
+            .load(Relaxed)
+    }
+}
+
+/// Names a variable whose value the server keeps in each session.
+#[derive(Clone, Copy)]
+pub enum PerSession {
+    Priority,
+    HighPriorityConnection,
+}
+
+impl PerSession {
+    pub const COUNT: usize = PerSession::HighPriorityConnection as usize + 1;
+}
+
+pub static SIZE: Number = Number::new();
+static STALL_LIMIT: Number = Number::new();
+static OVERSUBSCRIBE: Number = Number::new();
+static MAX_THREADS: Number = Number::new();
+static IDLE_TIMEOUT: Number = Number::new();
+static PRIO_KICKUP_TIMER: Number = Number::new();
+static ALGORITHM: Number = Number::new();
+pub static ALLOW_UNTESTED_SERVER: AtomicBool = AtomicBool::new(false);
+
+/// In the order of the names that `priority` takes.
+pub const PRIORITIES: [Priority; 3] = [Priority::Auto, Priority::High, Priority::Low];
+
+const fn global(symbol: &'static CStr) -> Option<MariaDbOwn> {
+    Some(MariaDbOwn::Global { symbol })
+}
+
+pub static ALL: &[Setting] = &[
+    Setting {
+        name: c"size",
+        help: c"Number of thread groups. The default is the number of CPUs that the server may use",
+        value: Value::Number(&SIZE, range(1, 512, || allowed_cpus().min(512))),
+        mariadb_own: global(c"threadpool_size"),
+    },
+    Setting {
+        name: c"stall_limit",
+        help: c"Time in units of 10 ms after which a running statement no longer holds up its group",
+        value: Value::Number(&STALL_LIMIT, range(4, 600, || 6)),
+        mariadb_own: global(c"threadpool_stall_limit"),
+    },
+    Setting {
+        name: c"oversubscribe",
+        help: c"Further workers that may run at once in a group",
+        value: Value::Number(&OVERSUBSCRIBE, range(1, 1000, || 3)),
+        mariadb_own: global(c"threadpool_oversubscribe"),
+    },
+    Setting {
+        name: c"max_threads",
+        help: c"Number of workers at which only lock holders and new logins are served at once",
+        value: Value::Number(&MAX_THREADS, range(1, 65536, || 65536)),
+        mariadb_own: global(c"threadpool_max_threads"),
+    },
+    Setting {
+        name: c"idle_timeout",
+        help: c"Seconds after which an unused thread exits",
+        value: Value::Number(&IDLE_TIMEOUT, range(1, u32::MAX, || 60)),
+        mariadb_own: global(c"threadpool_idle_timeout"),
+    },
+    Setting {
+        name: c"prio_kickup_timer",
+        help: c"Milliseconds after which a low-priority statement goes ahead of high-priority ones",
+        value: Value::Number(&PRIO_KICKUP_TIMER, range(0, u32::MAX, || 1000)),
+        mariadb_own: global(c"threadpool_prio_kickup_timer"),
+    },
+    Setting {
+        name: c"algorithm",
+        help: c"1 also notices unreported waits and long statements; 0 goes by reported waits and the stall limit",
+        value: Value::Number(&ALGORITHM, range(0, 1, || 1)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"priority",
+        help: c"The session's queue: high, low, or auto, which is high while it holds a transaction or a lock",
+        value: Value::SessionChoice(PerSession::Priority, &[c"auto", c"high", c"low"]),
+        mariadb_own: Some(MariaDbOwn::Session),
+    },
+    Setting {
+        name: c"high_priority_connection",
+        help: c"1 puts all of the session's statements in the high queue, whatever thread_pool_priority says",
+        value: Value::SessionNumber(PerSession::HighPriorityConnection, range(0, 1, || 0)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"allow_untested_server",
+        help: c"Load into a server series that this release was not tested with. It may crash",
+        value: Value::StartupFlag(&ALLOW_UNTESTED_SERVER),
+        mariadb_own: None,
+    },
+];
+
+/// Honours both CPU affinity and a cgroup's quota.
+pub fn allowed_cpus() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32)
+}
+
+/// The arguments are where the two servers' variables of one name differ.
+pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
+    Config {
+        groups: (size as usize).clamp(1, MAX_GROUPS),
+        adaptive: ALGORITHM.get() == 1,
+        oversubscribe: OVERSUBSCRIBE.get() as usize,
+        max_threads: MAX_THREADS.get() as usize,
+        stall_limit: Nanos::from(STALL_LIMIT.get()) * stall_limit_unit,
+        idle_timeout: Nanos::from(IDLE_TIMEOUT.get()) * SECOND,
+        kickup_timer: Nanos::from(PRIO_KICKUP_TIMER.get()) * MILLISECOND,
+    }
+}
