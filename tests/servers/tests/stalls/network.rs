@@ -14,6 +14,7 @@ pub const CASES: &[Case] = cases![
     half_sent_packets_hold_up_nobody,
     unread_results_hold_up_nobody,
     two_commands_in_one_write_are_both_answered,
+    two_commands_in_one_compressed_packet_are_both_answered,
 ];
 
 fn half_sent_packets_hold_up_nobody(kind: ServerKind) -> Result<()> {
@@ -49,7 +50,11 @@ fn two_commands_in_one_write_are_both_answered(kind: ServerKind) -> Result<()> {
             assert_eq!(reply.value()?, expected);
         }
     }
+    fixture.wait_until_at_rest()
+}
 
+fn two_commands_in_one_compressed_packet_are_both_answered(kind: ServerKind) -> Result<()> {
+    let fixture = Fixture::start(kind)?;
     // The server writes a reply over the buffer that holds the rest of a compressed packet, with
     // any scheduler. Only a short reply to a longer command leaves the second command intact.
     let mut client = Client::connect_over(&fixture.endpoint, Transport::Compressed)?;
@@ -58,12 +63,6 @@ fn two_commands_in_one_write_are_both_answered(kind: ServerKind) -> Result<()> {
         "SELECT LENGTH(@first)",
     ])?;
     client.read_reply()?.rows()?;
-    assert_eq!(
-        client
-            .read_reply()
-            .context("one compressed packet")?
-            .value()?,
-        "39"
-    );
+    assert_eq!(client.read_reply()?.value()?, "39");
     fixture.wait_until_at_rest()
 }
