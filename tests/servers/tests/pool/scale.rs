@@ -48,11 +48,9 @@ fn ten_thousand_idle_connections_cost_next_to_nothing(kind: ServerKind) -> Resul
         assert!((1..=1024).contains(&bytes_each), "{bytes_each} bytes each");
 
         assert!(server.thread_count_named("sluice")? > 0);
-        let (cpu_before, started) = (server.cpu_time_of_threads("sluice")?, Instant::now());
+        let (cpu_before, started) = (cpu_time_of_pool(server)?, Instant::now());
         thread::sleep(WINDOW);
-        let cpu = server
-            .cpu_time_of_threads("sluice")?
-            .saturating_sub(cpu_before);
+        let cpu = cpu_time_of_pool(server)?.saturating_sub(cpu_before);
         let percent = 100.0 * cpu.as_secs_f64() / started.elapsed().as_secs_f64();
         println!(
             "{kind}: {CONNECTIONS} idle connections add {added_threads} threads, \
@@ -63,6 +61,12 @@ fn ten_thousand_idle_connections_cost_next_to_nothing(kind: ServerKind) -> Resul
         clients.iter_mut().try_for_each(Client::ping)?;
         clients.into_iter().try_for_each(Client::quit)
     })
+}
+
+/// MySQL renames a thread when a session is attached to it. The only other thread of that name is
+/// the harness's own, which sleeps meanwhile.
+fn cpu_time_of_pool(server: &Server) -> Result<Duration> {
+    Ok(server.cpu_time_of_threads("sluice")? + server.cpu_time_of_threads("connection")?)
 }
 
 fn sysbench_runs_at_512_connections(kind: ServerKind) -> Result<()> {
@@ -79,7 +83,6 @@ fn sysbench_runs_at_512_connections(kind: ServerKind) -> Result<()> {
         let mut run = sysbench(server, "run")?;
         run.arg(format!("--threads={CONNECTIONS}"))
             .arg(format!("--time={seconds}"))
-            .arg("--thread-init-timeout=120")
             // sysbench retries these and ends on any other error.
             .arg(format!("--mysql-ignore-errors={}", codes::DEADLOCK));
         let report = process::output_of(run)?;
