@@ -74,7 +74,9 @@ fn sysbench_runs_at_512_connections(kind: ServerKind) -> Result<()> {
     let seconds: u32 = env::var("SLUICE_SYSBENCH_SECONDS").map_or(Ok(4), |text| text.parse())?;
     let builder = pooled(kind)
         .option("max_connections", CONNECTIONS + 10)
-        .option("max_prepared_stmt_count", 100_000);
+        .option("max_prepared_stmt_count", 100_000)
+        // On by default in MariaDB 11.8, where it makes an error of every write conflict.
+        .option("loose_innodb_snapshot_isolation", "OFF");
     with_server(builder, |server| {
         process::output_of(sysbench(server, "prepare")?)?;
         server.wait_for_status("Threadpool_connections", 0)?;
