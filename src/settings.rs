@@ -85,6 +85,8 @@ static MAX_THREADS: Number = Number::new();
 static IDLE_TIMEOUT: Number = Number::new();
 static PRIO_KICKUP_TIMER: Number = Number::new();
 static ALGORITHM: Number = Number::new();
+static MAX_TRANSACTIONS_LIMIT: Number = Number::new();
+static LONGRUN_TRX_LIMIT: Number = Number::new();
 pub static ALLOW_UNTESTED_SERVER: AtomicBool = AtomicBool::new(false);
 
 /// In the order of the names that `priority` takes.
@@ -138,6 +140,18 @@ pub static ALL: &[Setting] = &[
         mariadb_own: None,
     },
     Setting {
+        name: c"max_transactions_limit",
+        help: c"Transactions that may be open at once; 0 lets the pool find the number",
+        value: Value::Number(&MAX_TRANSACTIONS_LIMIT, range(0, 1_000_000, || 0)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"longrun_trx_limit",
+        help: c"Milliseconds after which a transaction no longer counts against thread_pool_max_transactions_limit",
+        value: Value::Number(&LONGRUN_TRX_LIMIT, range(10, 86_400_000, || 2000)),
+        mariadb_own: None,
+    },
+    Setting {
         name: c"priority",
         help: c"The session's queue: high, low, or auto, which is high while it holds a transaction or a lock",
         value: Value::SessionChoice(PerSession::Priority, &[c"auto", c"high", c"low"]),
@@ -172,5 +186,7 @@ pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
         stall_limit: Nanos::from(STALL_LIMIT.get()) * stall_limit_unit,
         idle_timeout: Nanos::from(IDLE_TIMEOUT.get()) * SECOND,
         kickup_timer: Nanos::from(PRIO_KICKUP_TIMER.get()) * MILLISECOND,
+        max_transactions: MAX_TRANSACTIONS_LIMIT.get() as usize,
+        long_transaction: Nanos::from(LONGRUN_TRX_LIMIT.get()) * MILLISECOND,
     }
 }

@@ -2,10 +2,13 @@
 
 use std::sync::{Arc, Weak};
 
+use super::gauges::Gauges;
 use super::group::Group;
 use super::history::History;
 use super::host::{Session, Task};
 use super::lane::{Lane, Ticket};
+use super::policy::Policy;
+use super::recent::Entry;
 use super::sync::{Mutex, MutexGuard};
 use super::time::Nanos;
 
@@ -48,6 +51,8 @@ pub struct State {
     pub resume_pending: bool,
     pub next_lane: Lane,
     pub history: History,
+    /// Its place among the open transactions, while those are limited.
+    pub transaction: Option<Entry>,
     pub deadline: Nanos,
     /// Its entry in the timeout index, which may be earlier than `deadline`.
     pub timer: Option<Nanos>,
@@ -64,6 +69,7 @@ impl Connection {
             resume_pending: false,
             next_lane: Lane::Normal,
             history: History::default(),
+            transaction: None,
             deadline: 0,
             timer: None,
         };
@@ -115,12 +121,15 @@ impl Connection {
 
 impl Ticket {
     /// Queued to running, for the first ticket of a turn only.
-    pub fn claim(&self) -> Option<Task> {
+    pub fn claim(&self, gauges: &Gauges, policy: &Policy) -> Option<Task> {
         let mut state = self.connection.lock();
         match state.phase {
             Phase::Queued(task) if state.turn == self.turn => {
                 state.phase = Phase::Running;
                 state.turn = state.turn.wrapping_add(1);
+                if self.lane != Lane::Urgent && state.transaction.is_none() {
+                    state.transaction = gauges.begin_transaction(&policy.config, policy.now);
+                }
                 Some(task)
             }
             _ => None,

@@ -5,8 +5,12 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use crossbeam_utils::CachePadded;
+
 use super::crew::{Census, Role};
+use super::host::Config;
 use super::policy::Load;
+use super::recent::{Entry, Recent};
 use super::time::Nanos;
 
 #[derive(Default)]
@@ -17,6 +21,8 @@ pub struct Gauges {
     open_groups: AtomicUsize,
     long_running: AtomicUsize,
     admitted_at: AtomicU64,
+    /// Kept only while there is a limit on them, since it changes with each one.
+    transactions: CachePadded<Recent>,
 }
 
 /// A group's workers, and whether it is open.
@@ -46,8 +52,22 @@ impl Gauges {
         self.workers.load(Relaxed)
     }
 
-    pub fn load(&self) -> Load {
+    pub fn begin_transaction(&self, config: &Config, now: Nanos) -> Option<Entry> {
+        (config.max_transactions > 0).then(|| self.transactions.enter(now, config.long_transaction))
+    }
+
+    pub fn end_transaction(&self, entry: Option<Entry>) {
+        if let Some(entry) = entry {
+            self.transactions.leave(entry);
+        }
+    }
+
+    pub fn load(&self, config: &Config, now: Nanos) -> Load {
         Load {
+            transactions: match config.max_transactions {
+                0 => 0,
+                _ => self.transactions.count(now, config.long_transaction),
+            },
             engaged: self.engaged.load(Relaxed),
             open_groups: self.open_groups.load(Relaxed),
             long_running: self.long_running.load(Relaxed),

@@ -110,4 +110,8 @@ pub struct Config {
     pub stall_limit: Nanos,
     pub idle_timeout: Nanos,
     pub kickup_timer: Nanos,
+    /// Zero leaves admission to the pool.
+    pub max_transactions: usize,
+    /// A transaction this old no longer counts against `max_transactions`.
+    pub long_transaction: Nanos,
 }

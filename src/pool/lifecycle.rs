@@ -92,7 +92,10 @@ impl Pool {
                 Some(conduct) => state.history.record(conduct, idle.is_holder),
                 None => state.history.logged_in(),
             }
-            let (adaptive, at_limit) = (policy.config.adaptive, policy.at_thread_limit());
+            if !idle.is_holder {
+                self.gauges.end_transaction(state.transaction.take());
+            }
+            let (adaptive, at_limit) = (policy.config.adaptive, policy.at_limit());
             state.next_lane = state.history.next_lane(idle, adaptive, at_limit);
             failure = self
                 .arm(connection, &mut state, socket, policy.config.groups)
@@ -158,6 +161,7 @@ impl Pool {
     fn close(&self, connection: &Connection) {
         let mut state = connection.lock();
         state.phase = Phase::Closed;
+        self.gauges.end_transaction(state.transaction.take());
         self.timers.cancel(connection, &mut state);
         state.home.group.leave(state.home.key);
         drop(state);

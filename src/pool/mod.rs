@@ -17,6 +17,7 @@ mod monitor;
 mod observer;
 mod patrol;
 mod policy;
+mod recent;
 mod stats;
 mod sync;
 #[cfg(test)]
@@ -209,10 +210,11 @@ impl Pool {
     }
 
     fn policy(&self) -> Policy {
+        let (config, now) = (self.host.config(), self.system.now());
         Policy {
-            config: self.host.config(),
-            load: self.gauges.load(),
-            now: self.system.now(),
+            config,
+            load: self.gauges.load(&config, now),
+            now,
         }
     }
 

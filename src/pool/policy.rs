@@ -21,6 +21,8 @@ pub struct Load {
     pub engaged: usize,
     pub open_groups: usize,
     pub long_running: usize,
+    /// Open and not yet old; zero unless there is a limit on them.
+    pub transactions: usize,
     /// When a request last took one of the final threads that the limit allows.
     pub admitted_at: Nanos,
 }
@@ -68,6 +70,15 @@ impl Policy {
         self.spare_threads() == 0
     }
 
+    /// Whether an operator's setting is holding new work back.
+    pub fn at_limit(&self) -> bool {
+        self.at_thread_limit() || self.at_transaction_limit()
+    }
+
+    fn at_transaction_limit(&self) -> bool {
+        (1..=self.load.transactions).contains(&self.config.max_transactions)
+    }
+
     pub fn spare_threads(&self) -> usize {
         // Each group needs a thread to poll, and one more must be left to run anything.
         let limit = self.config.max_threads.max(self.load.open_groups + 1);
@@ -91,10 +102,11 @@ impl Policy {
     fn admits(&self, lane: Lane, head: Head) -> bool {
         let has_thread = !self.at_thread_limit()
             || self.elapsed(head.since.max(self.load.admitted_at)) >= self.config.stall_limit;
+        let has_room = has_thread && !self.at_transaction_limit();
         match lane {
             Lane::Urgent => true,
-            Lane::Long => has_thread && self.admits_long(head),
-            Lane::High | Lane::Normal | Lane::Low => has_thread,
+            Lane::Long => has_room && self.admits_long(head),
+            Lane::High | Lane::Normal | Lane::Low => has_room,
         }
     }
 

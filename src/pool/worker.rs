@@ -102,7 +102,8 @@ impl Shift<'_> {
                     lone.or_else(|| self.take_any(&policy))
                 }
             };
-            let Some((task, ticket)) = ticket.and_then(|ticket| Some((ticket.claim()?, ticket)))
+            let Some((task, ticket)) =
+                ticket.and_then(|ticket| Some((ticket.claim(&pool.gauges, &policy)?, ticket)))
             else {
                 continue;
             };
@@ -150,8 +151,10 @@ impl Shift<'_> {
             });
         }
         *policy = pool.policy();
-        let is_alone =
-            self.tokens.len() == 1 && policy.spare_threads() > 1 && !pool.has_queued(group);
+        let is_alone = self.tokens.len() == 1
+            && policy.spare_threads() > 1
+            && !policy.at_limit()
+            && !pool.has_queued(group);
         let mut lone = None;
         for ticket in Pool::tickets(group, &mut self.tokens, policy.now) {
             if is_alone && (ticket.lane as usize) < Lane::PER_GROUP {
@@ -208,6 +211,11 @@ impl Shift<'_> {
         }
         let policy = pool.policy();
         pool.settle(&connection, outcome, Some(conduct), &policy);
-        policy
+        // Ending a transaction may have made room for the next.
+        if policy.at_limit() {
+            pool.policy()
+        } else {
+            policy
+        }
     }
 }

@@ -1,6 +1,7 @@
-//! The two places inside a THD that have no accessor, found on the first THD that we create.
+//! The places inside a THD that have no accessor, found on the first THD that we create.
 //!
-//! They only inform scheduling, so the pool runs without either if it cannot be found.
+//! That is too late to refuse the server, so the pool runs without any that it cannot find, and
+//! logs what is lost.
 
 use std::ffi::c_uint;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -19,7 +20,13 @@ const MDL_SEED: usize = 0x158;
 /// More than any series has; an unknown one matches no lock.
 const MDL_NAMESPACES: i32 = 20;
 
+/// Offsets in the public `NET`: its socket, the bytes unpacked but not yet read, and a flag.
+const NET_SOCKET: usize = 0x28;
+const NET_UNREAD: usize = 0x30;
+const NET_READING: usize = 0x80;
+
 pub struct Layout {
+    net: Option<usize>,
     command: Option<usize>,
     mdl_context: Option<usize>,
 }
@@ -42,28 +49,59 @@ impl Layout {
             unsafe { (api.set_command)(thd, command) };
             followers.retain(|&offset| half_word(offset) == command);
         }
-        let command = followers.first().copied().filter(|_| followers.len() == 1);
+        let command = only(&followers);
+        let mut nets: Vec<usize> = (0..size - NET_READING - 8).step_by(8).collect();
+        for reading in [2, 1, 0] {
+            // SAFETY: as for the command.
+            let socket = unsafe {
+                (api.set_reading)(thd, reading);
+                (api.socket)(thd)
+            };
+            nets.retain(|&net| {
+                half_word(net + NET_READING) & 0xff == reading
+                    && half_word(net + NET_SOCKET) == socket as u32
+            });
+        }
+        let net = only(&nets);
         let mdl_context = (0..size.saturating_sub(MDL_SEED + 8))
             .step_by(8)
             .find(|&offset| word(offset + MDL_OWNER) == thd)
             .filter(|&offset| half_word(offset + MDL_SEED) == u32::MAX);
 
-        if command.is_none() {
-            log::write(
-                Level::Warning,
-                "cannot recognise binlog dumps in this build, so they count against thread_pool_max_threads",
-            );
-        }
-        if mdl_context.is_none() {
-            log::write(
-                Level::Warning,
-                "cannot see table locks in this build, so only open transactions go first",
-            );
+        for (found, loss) in [
+            (
+                net,
+                "a second command inside one compressed packet waits for a further packet",
+            ),
+            (
+                command,
+                "binlog dumps count against thread_pool_max_threads",
+            ),
+            (
+                mdl_context,
+                "sessions that hold a lock outside a transaction do not go first",
+            ),
+        ] {
+            if found.is_none() {
+                log::write(
+                    Level::Warning,
+                    &format!("this build's THD is not laid out as expected, so {loss}"),
+                );
+            }
         }
         Self {
+            net,
             command,
             mdl_context,
         }
+    }
+
+    /// # Safety
+    /// The THD must be attached to the calling thread.
+    pub unsafe fn has_unpacked_input(&self, thd: Thd) -> bool {
+        // SAFETY: an aligned field that only the session's own thread changes.
+        self.net
+            .is_some_and(|net| unsafe { *thd.byte_add(net + NET_UNREAD).cast::<usize>() } != 0)
     }
 
     /// # Safety
@@ -87,4 +125,11 @@ impl Layout {
                 .any(|namespace| unsafe { (api.has_locks)(thd.byte_add(offset), namespace) })
         })
     }
+}
+
+fn only(candidates: &[usize]) -> Option<usize> {
+    candidates
+        .first()
+        .copied()
+        .filter(|_| candidates.len() == 1)
 }

@@ -3,10 +3,10 @@
 mod api;
 mod layout;
 mod session;
+mod thread;
 
-use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::{NonNull, null};
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, OnceLock};
 
@@ -40,15 +40,6 @@ static EVENTS: EventFunctions = EventFunctions {
     post_kill,
 };
 
-thread_local! {
-    /// Where the server's stack overrun check measures from. Null on a thread that is not ours.
-    static STACK_TOP: Cell<*const c_char> = const { Cell::new(null()) };
-}
-
-fn stack_top() -> *const c_char {
-    STACK_TOP.get()
-}
-
 struct MySql {
     api: Api,
     layout: OnceLock<Layout>,
@@ -75,17 +66,7 @@ impl Server for MySql {
     }
 
     fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>) {
-        let top: c_char = 0;
-        STACK_TOP.set(&top);
-        // SAFETY: a new thread. In a release build `thread_init` has nothing that can fail.
-        unsafe {
-            (self.api.thread_init)();
-            if kind != ThreadKind::Monitor {
-                (self.api.count_thread_created)();
-            }
-            body();
-            (self.api.thread_end)();
-        }
+        thread::run(&self.api, kind, body);
     }
 
     /// The handler is set once and never reset: that would take the kill callback from the
@@ -154,7 +135,7 @@ extern "C" fn deinit(_plugin: *mut c_void) -> c_int {
     };
     api.thread_handling.store(PER_THREAD, Relaxed);
     // An UNINSTALL that races with shutdown may be running on one of the threads.
-    if api.is_stopping.load(Relaxed) != 0 && stack_top().is_null() {
+    if api.is_stopping.load(Relaxed) != 0 && !thread::is_ours() {
         super::stop_threads();
     } else {
         super::stop_serving();

@@ -5,13 +5,15 @@ use std::ffi::{c_uint, c_void};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::api::*;
 use super::layout::Layout;
-use super::{MySql, stack_top};
+use super::{MySql, thread};
 use crate::host::Thd;
 use crate::host::variables::session_priority;
 use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
@@ -61,7 +63,6 @@ impl Session for MySqlSession {
         }
     }
 
-    /// KILL closes the socket under the data mutex, after it has marked the session.
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
         let Stage::Open(Objects {
             thd, socket_psi, ..
@@ -71,16 +72,14 @@ impl Session for MySqlSession {
         };
         let api = &self.server.api;
         // SAFETY: we own the session until `arm` gives it away, and whoever then closes it waits
-        // for the data mutex first.
+        // for the data mutex first. The socket's instrument lives as long as the socket.
         unsafe {
-            let _data = DataLock::new(api, thd);
-            let socket = (api.socket)(thd);
-            if (api.killed)(thd) != KILL_CONNECTION && socket >= 0 {
+            while_open(api, thd, |socket| {
                 if !socket_psi.is_null() {
                     (api.sockets().set_state)(socket_psi, SOCKET_IDLE);
                 }
                 arm(socket);
-            }
+            });
         }
     }
 
@@ -112,7 +111,7 @@ impl MySqlSession {
         unsafe {
             // First, so that the THD's memory is accounted to the session.
             let psi = (threads.new)(api.connection_key.load(Relaxed), 0, null(), 0);
-            (threads.set_current)(psi);
+            thread::set_instrument(api, psi);
             let ChannelHead {
                 socket, socket_psi, ..
             } = *channel.cast::<ChannelHead>();
@@ -136,10 +135,10 @@ impl MySqlSession {
             }
             (api.set_psi)(thd, psi);
             (api.set_scheduler_data)(thd, (&raw const *self).cast::<c_void>());
-            (api.init_thd)(thd, stack_top());
+            (api.init_thd)(thd, thread::stack_top());
             (threads.set_id)(psi, (api.id)(thd));
             (threads.set_thd)(psi, thd);
-            (threads.set_os_id)(psi);
+            (api.threads().set_os_id)(psi);
 
             let objects = Objects {
                 thd,
@@ -159,8 +158,8 @@ impl MySqlSession {
         let (api, Objects { thd, psi, .. }) = (&self.server.api, objects);
         // SAFETY: the session is open and ours, and this thread has no other attached.
         unsafe {
-            (api.set_stack)(thd, stack_top());
-            (api.threads().set_current)(psi);
+            (api.set_stack)(thd, thread::stack_top());
+            thread::set_instrument(api, psi);
             (api.threads().set_os_id)(psi);
             (api.store_globals)(thd);
             (api.clear_errors)(thd);
@@ -175,20 +174,43 @@ impl MySqlSession {
 
 impl Attached<'_> {
     fn log_in(self) -> Outcome {
-        let (api, thd) = (self.api, self.objects.thd);
+        let api = self.api;
         // Shutdown kills the listed sessions once, and may have done so before this one was listed.
         let is_stopping = api.is_stopping.load(Relaxed) != 0;
-        // SAFETY: attached.
-        if is_stopping || unsafe { (api.log_in)(thd) } {
+        if is_stopping || !self.authenticate() {
             // SAFETY: only a counter.
             unsafe { (api.count_aborted_connect)() };
             return self.close(0);
         }
-        // Input that TLS has already decrypted would never show on the socket.
+
         if self.is_alive() && !self.has_buffered_input() {
             self.detach()
         } else {
             self.run_commands()
+        }
+    }
+
+    /// The server reads a TLS handshake with no timeout, so a client that pauses in one would keep
+    /// this thread for ever. A read that times out makes it fall back on `connect_timeout`.
+    fn authenticate(&self) -> bool {
+        let limit_reads =
+            |limit| self.with_socket(|socket| _ = set_socket_timeout(socket, Timeout::Recv, limit));
+        limit_reads(Some(Duration::from_millis(100)));
+        // SAFETY: attached.
+        let has_failed = unsafe { (self.api.log_in)(self.objects.thd) };
+        if !has_failed {
+            limit_reads(None);
+        }
+        !has_failed
+    }
+
+    /// Does nothing if the session is killed.
+    fn with_socket(&self, action: impl FnOnce(BorrowedFd)) {
+        // SAFETY: attached, and `while_open` keeps the socket open.
+        unsafe {
+            while_open(self.api, self.objects.thd, |socket| {
+                action(BorrowedFd::borrow_raw(socket))
+            })
         }
     }
 
@@ -224,16 +246,19 @@ impl Attached<'_> {
         unsafe { (self.api.is_alive)(self.objects.thd) }
     }
 
+    /// Input that TLS has decrypted, or compression has unpacked, never shows on the socket.
     fn has_buffered_input(&self) -> bool {
+        let (thd, layout) = (self.objects.thd, self.session.server.layout.get());
         // SAFETY: attached.
-        unsafe { (self.api.has_buffered_input)(self.objects.thd) != 0 }
+        unsafe {
+            (self.api.has_buffered_input)(thd) != 0
+                || layout.is_some_and(|it| it.has_unpacked_input(thd))
+        }
     }
 
     fn has_unread_input(&self) -> bool {
         let mut is_ready = true;
-        self.session.with_socket(&mut |socket| {
-            // SAFETY: `with_socket` keeps it open.
-            let socket = unsafe { BorrowedFd::borrow_raw(socket) };
+        self.with_socket(|socket| {
             let at_once = Timespec {
                 tv_sec: 0,
                 tv_nsec: 0,
@@ -256,7 +281,7 @@ impl Attached<'_> {
             };
             (api.set_reading)(thd, 1);
             (api.reset_globals)(thd);
-            (api.threads().set_current)(null_mut());
+            thread::set_instrument(api, null_mut());
             Outcome::Idle(idle)
         }
     }
@@ -291,6 +316,22 @@ impl Attached<'_> {
     }
 }
 
+/// Runs `action` unless the session is killed. KILL marks it and closes its socket under the
+/// data mutex, after which the number may be another client's.
+///
+/// # Safety
+/// The THD must be alive, and its data mutex not held by this thread.
+unsafe fn while_open(api: &Api, thd: Thd, action: impl FnOnce(RawFd)) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let _data = DataLock::new(api, thd);
+        let socket = (api.socket)(thd);
+        if (api.killed)(thd) != KILL_CONNECTION && socket >= 0 {
+            action(socket);
+        }
+    }
+}
+
 /// The last step for any client: shutdown goes on as soon as the count is zero.
 ///
 /// # Safety
@@ -298,7 +339,7 @@ impl Attached<'_> {
 unsafe fn release_slot(api: &Api, psi: Psi) {
     // SAFETY: the caller's promise.
     unsafe {
-        (api.threads().set_current)(null_mut());
+        thread::set_instrument(api, null_mut());
         (api.threads().delete)(psi);
         (api.dec_connection_count)();
     }
