@@ -59,18 +59,21 @@ impl Pool {
         }
     }
 
-    /// Gives up ownership after `Session::serve`. `conduct` is `None` for a login.
+    /// Gives up ownership after `Session::serve`. `outcome` is `None` if that panicked, and
+    /// `conduct` for a login.
     pub(super) fn settle(
         self: &Arc<Self>,
         connection: &Arc<Connection>,
-        outcome: Outcome,
+        outcome: Option<Outcome>,
         conduct: Option<Conduct>,
         policy: &Policy,
     ) {
         match outcome {
-            Outcome::Idle(idle) => self.park(connection, idle, conduct, policy),
-            Outcome::Suspended => self.suspend(connection, conduct.unwrap_or_default()),
-            Outcome::Closed => self.close(connection),
+            Some(Outcome::Idle(idle)) => self.park(connection, idle, conduct, policy),
+            Some(Outcome::Suspended) => self.suspend(connection, conduct.unwrap_or_default()),
+            Some(Outcome::Closed) => self.close(connection),
+            // No panic unwinds through a command, so it came before one or after: carry on.
+            None => self.expedite(connection, &mut connection.lock(), Task::Request),
         }
     }
 

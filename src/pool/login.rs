@@ -111,7 +111,7 @@ impl Pool {
     }
 
     pub(super) fn log_in(self: &Arc<Self>, connection: &Arc<Connection>) {
-        let outcome = connection.session.serve(Task::Login);
+        let outcome = self.catch_panic(|| connection.session.serve(Task::Login));
         self.settle(connection, outcome, None, &self.policy());
     }
 }

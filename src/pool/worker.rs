@@ -204,7 +204,7 @@ impl Shift<'_> {
         self.post
             .change(|crew, key| crew.start(key, connection.clone(), is_long, policy.now));
         let cpu_before = is_long.then(|| self.probe.cpu_time());
-        let outcome = connection.session.serve(task);
+        let outcome = pool.catch_panic(|| connection.session.serve(task));
         let mut conduct = self.post.change(Crew::finish);
         if let Some(before) = cpu_before {
             conduct.ran_long = self.probe.cpu_time().saturating_sub(before) >= LONG_AFTER;

@@ -1,1 +1,16 @@
-//! Tests of the pool against a fake server.
+//! The pool against a fake server: policy on a fake clock, and races under loom.
+
+mod fake_server;
+mod fake_system;
+#[cfg(not(loom))]
+mod faults;
+#[cfg(loom)]
+mod models;
+#[cfg(not(loom))]
+mod policy;
+#[cfg(not(loom))]
+mod random;
+#[cfg(not(loom))]
+mod rig;
+#[cfg(not(loom))]
+mod scheduling;

@@ -1,0 +1,419 @@
+//! A server whose statements do what a test tells them, and that checks the pool's promises to
+//! a session. Its monitor thread never runs: tests tick the monitor themselves.
+#![cfg_attr(loom, allow(dead_code))]
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+#[cfg(loom)]
+use loom::thread;
+#[cfg(not(loom))]
+use std::thread;
+
+use super::fake_system::{Activity, Fault, Machine, Socket, appear};
+use crate::pool::connection::Connection;
+use crate::pool::monitor::Monitor;
+use crate::pool::sync::{Condvar, Mailbox, Mutex};
+use crate::pool::*;
+
+pub const TIMEOUT: Nanos = 100 * SECOND;
+
+pub const DEFAULTS: Config = Config {
+    groups: 1,
+    adaptive: true,
+    oversubscribe: 3,
+    max_threads: 65536,
+    stall_limit: 500 * MILLISECOND,
+    idle_timeout: 60 * SECOND,
+    kickup_timer: SECOND,
+    max_transactions: 0,
+    long_transaction: 2 * SECOND,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Statement {
+    Quick,
+    Begin,
+    Commit,
+    /// This and the next last until `Client::release`.
+    Reported(Wait),
+    Unreported(Activity),
+    /// Begins a wait twice, and never ends it.
+    UnbalancedWaits,
+    /// Answers after `Pool::resume`, which `Client::resume` calls.
+    Suspend,
+    Panic,
+    Quit,
+}
+
+pub struct Server {
+    pub config: std::sync::RwLock<Config>,
+    pub timeout: AtomicU64,
+    pub spawn_fault: Fault,
+    pub warnings: std::sync::Mutex<Vec<String>>,
+    /// Client numbers, in the order in which their statements began.
+    pub started: std::sync::Mutex<Vec<RawFd>>,
+    pub live_threads: AtomicUsize,
+}
+
+impl Host for Arc<Server> {
+    fn config(&self) -> Config {
+        *self.config.read().unwrap()
+    }
+
+    fn spawn(&self, kind: ThreadKind, body: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        self.spawn_fault.check()?;
+        if kind != ThreadKind::Monitor {
+            let server = self.clone();
+            server.live_threads.fetch_add(1, SeqCst);
+            thread::Builder::new()
+                .stack_size(256 * 1024)
+                .spawn(move || {
+                    body();
+                    server.live_threads.fetch_sub(1, SeqCst);
+                })?;
+        }
+        Ok(())
+    }
+
+    fn warn(&self, message: &str) {
+        self.warnings.lock().unwrap().push(message.into());
+    }
+}
+
+#[derive(Default)]
+pub struct Dialogue {
+    pending: VecDeque<Statement>,
+    pub begun: usize,
+    pub answered: usize,
+    pub is_logged_in: bool,
+    pub is_closed: bool,
+    pub timed_out: bool,
+    pub is_suspended: bool,
+    is_killed: bool,
+    is_resumed: bool,
+    is_served: bool,
+    has_panicked: bool,
+    is_holder: bool,
+}
+
+impl Dialogue {
+    pub fn awaits_resume(&self) -> bool {
+        self.is_suspended && !self.is_resumed
+    }
+}
+
+pub struct Client {
+    pub number: RawFd,
+    server: Arc<Server>,
+    socket: Arc<Socket>,
+    handle: OnceLock<Handle>,
+    priority: Priority,
+    dialogue: Mutex<Dialogue>,
+    changed: Condvar,
+    release: Mailbox<()>,
+}
+
+impl Client {
+    pub fn send(&self, statement: Statement) {
+        let mut dialogue = self.dialogue.lock();
+        dialogue.pending.push_back(statement);
+        self.socket.write();
+    }
+
+    pub fn release(&self) {
+        self.release.send(());
+    }
+
+    /// As on MySQL, the socket reports nothing.
+    pub fn kill(&self, pool: &Arc<Pool>) {
+        let mut dialogue = self.dialogue.lock();
+        dialogue.is_killed = true;
+        pool.kill(self.handle.get().unwrap());
+    }
+
+    pub fn resume(&self, pool: &Arc<Pool>) {
+        self.wait_for(|dialogue| dialogue.is_suspended);
+        self.dialogue.lock().is_resumed = true;
+        pool.resume(self.handle.get().unwrap());
+    }
+
+    pub fn connection(&self) -> Arc<Connection> {
+        self.handle.get().unwrap().0.upgrade().unwrap()
+    }
+
+    pub fn look<R>(&self, read: impl FnOnce(&Dialogue) -> R) -> R {
+        read(&self.dialogue.lock())
+    }
+
+    pub fn wait_for(&self, condition: impl Fn(&Dialogue) -> bool) {
+        let patience = std::time::Duration::from_secs(30);
+        let (start, mut dialogue) = (std::time::Instant::now(), self.dialogue.lock());
+        while !condition(&dialogue) {
+            assert!(
+                start.elapsed() < patience,
+                "client {} waited in vain",
+                self.number
+            );
+            dialogue = self.changed.wait(dialogue, Some(patience));
+        }
+    }
+
+    pub fn wait_for_answers(&self, count: usize) {
+        self.wait_for(|dialogue| dialogue.answered >= count);
+    }
+
+    fn update<R>(&self, edit: impl FnOnce(&mut Dialogue) -> R) -> R {
+        let result = edit(&mut self.dialogue.lock());
+        self.changed.notify_one();
+        result
+    }
+
+    fn next_step(&self, dialogue: &mut Dialogue, task: Task) -> Step {
+        assert!(
+            !std::mem::replace(&mut dialogue.is_served, true),
+            "served by two threads"
+        );
+        assert!(!dialogue.is_closed, "served after it closed");
+        assert_eq!(
+            task == Task::Login,
+            !std::mem::replace(&mut dialogue.is_logged_in, true)
+        );
+        if std::mem::take(&mut dialogue.is_suspended) {
+            assert!(
+                std::mem::take(&mut dialogue.is_resumed),
+                "served while suspended"
+            );
+            return Step::Answer;
+        }
+        if dialogue.is_killed {
+            return Step::Close;
+        }
+        if task == Task::Login {
+            return Step::Rest;
+        }
+        let Some(statement) = dialogue.pending.pop_front() else {
+            dialogue.timed_out = task == Task::Expire;
+            return if dialogue.timed_out {
+                Step::Close
+            } else {
+                Step::Spurious
+            };
+        };
+        self.socket.read();
+        self.server.started.lock().unwrap().push(self.number);
+        Step::Run(statement)
+    }
+
+    fn run(&self, statement: Statement) -> Step {
+        match statement {
+            Statement::Reported(wait) => {
+                begin_wait(wait);
+                self.linger(Activity::Asleep);
+                end_wait();
+            }
+            Statement::Unreported(activity) => self.linger(activity),
+            Statement::UnbalancedWaits => [Wait::Other; 2].into_iter().for_each(begin_wait),
+            Statement::Begin | Statement::Commit => {
+                self.dialogue.lock().is_holder = statement == Statement::Begin
+            }
+            Statement::Suspend => return Step::Suspend,
+            Statement::Quit => return Step::Close,
+            Statement::Panic => {
+                self.update(|dialogue| {
+                    dialogue.is_served = false;
+                    dialogue.has_panicked = true;
+                });
+                panic!("a statement panicked")
+            }
+            Statement::Quick => {}
+        }
+        Step::Answer
+    }
+
+    fn linger(&self, activity: Activity) {
+        appear(activity);
+        self.update(|dialogue| dialogue.begun += 1);
+        self.release.receive();
+        appear(Activity::Preempted);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Run(Statement),
+    Answer,
+    Rest,
+    Spurious,
+    Suspend,
+    Close,
+}
+
+struct FakeSession(Arc<Client>, Arc<Machine>);
+
+impl Session for FakeSession {
+    fn serve(&self, task: Task) -> Outcome {
+        let FakeSession(client, machine) = self;
+        let step = match client.update(|dialogue| client.next_step(dialogue, task)) {
+            Step::Run(statement) => client.run(statement),
+            step => step,
+        };
+        // A real server would block in its read, which only a fault excuses.
+        let is_excused = || machine.arm_fault.was_injected() || client.look(|it| it.has_panicked);
+        assert!(
+            step != Step::Spurious || is_excused(),
+            "served with nothing to read"
+        );
+        client.update(|dialogue| {
+            dialogue.is_served = false;
+            dialogue.answered += usize::from(step == Step::Answer);
+            dialogue.is_suspended = step == Step::Suspend;
+            dialogue.is_closed = step == Step::Close;
+            match step {
+                Step::Suspend => Outcome::Suspended,
+                Step::Close => Outcome::Closed,
+                _ => Outcome::Idle(Idle {
+                    timeout: client.server.timeout.load(SeqCst),
+                    is_holder: dialogue.is_holder,
+                    priority: client.priority,
+                }),
+            }
+        })
+    }
+
+    fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
+        arm(self.0.number);
+    }
+
+    fn is_resident(&self) -> bool {
+        false
+    }
+}
+
+pub struct World {
+    pub pool: Arc<Pool>,
+    pub server: Arc<Server>,
+    pub machine: Arc<Machine>,
+    monitor: Monitor,
+    clients: Vec<Arc<Client>>,
+}
+
+impl World {
+    pub fn new(config: Config) -> Self {
+        let machine = Arc::new(Machine::default());
+        let server = Arc::new(Server {
+            config: config.into(),
+            timeout: TIMEOUT.into(),
+            spawn_fault: Fault::default(),
+            warnings: Default::default(),
+            started: Default::default(),
+            live_threads: AtomicUsize::new(0),
+        });
+        let pool = Pool::new(Box::new(server.clone()), Box::new(machine.clone()));
+        pool.set_serving(true);
+        Self {
+            pool,
+            server,
+            machine,
+            monitor: Monitor::default(),
+            clients: Vec::new(),
+        }
+    }
+
+    pub fn configure(&self, edit: impl FnOnce(&mut Config)) {
+        edit(&mut self.server.config.write().unwrap());
+    }
+
+    pub fn connect(&mut self) -> Arc<Client> {
+        self.connect_with(Priority::Auto)
+    }
+
+    /// Logs in on the calling thread, so the connection is parked on return.
+    pub fn connect_with(&mut self, priority: Priority) -> Arc<Client> {
+        let client = self.new_client(priority);
+        let connection = self
+            .pool
+            .enrol(|handle| self.session(&client, handle))
+            .unwrap()
+            .unwrap();
+        self.pool.log_in(&connection);
+        self.clients.push(client.clone());
+        client
+    }
+
+    /// Goes the server's way, through the login threads.
+    pub fn try_admit(&mut self) -> Option<Arc<Client>> {
+        let client = self.new_client(Priority::Auto);
+        self.pool
+            .admit(|handle| self.session(&client, handle))
+            .then(|| {
+                self.clients.push(client.clone());
+                client
+            })
+    }
+
+    fn new_client(&self, priority: Priority) -> Arc<Client> {
+        let (number, socket) = self.machine.new_socket();
+        Arc::new(Client {
+            number,
+            server: self.server.clone(),
+            socket,
+            handle: OnceLock::new(),
+            priority,
+            dialogue: Mutex::default(),
+            changed: Condvar::default(),
+            release: Mailbox::new(),
+        })
+    }
+
+    fn session(&self, client: &Arc<Client>, handle: Handle) -> Box<dyn Session> {
+        client.handle.get_or_init(|| handle);
+        Box::new(FakeSession(client.clone(), self.machine.clone()))
+    }
+
+    /// Moves the clock and runs the monitor once. Returns how long it would then sleep.
+    pub fn tick(&mut self, span: Nanos) -> Option<Nanos> {
+        self.machine.advance(span);
+        self.monitor.step(&self.pool)
+    }
+
+    /// Kills every client as a server does at shutdown, and checks that nothing is left.
+    pub fn shut_down(mut self) -> Vec<String> {
+        for client in &self.clients {
+            client.kill(&self.pool);
+            client.release();
+        }
+        self.pool.set_serving(false);
+        let start = std::time::Instant::now();
+        while self.tick(MILLISECOND).is_some() || self.server.live_threads.load(SeqCst) > 0 {
+            assert!(
+                start.elapsed().as_secs() < 30,
+                "the pool does not drain: {:?}",
+                self.pool.census()
+            );
+            thread::yield_now();
+        }
+        let load = self.pool.policy().load;
+        assert_eq!(
+            (
+                load.engaged,
+                load.open_groups,
+                load.long_running,
+                load.transactions
+            ),
+            (0, 0, 0, 0)
+        );
+        assert_eq!(
+            (self.pool.gauges.workers(), self.pool.timers.next_due()),
+            (0, None)
+        );
+        self.server.warnings.lock().unwrap().clone()
+    }
+
+    pub fn finish(self) {
+        assert_eq!(self.shut_down(), [""; 0]);
+    }
+}

@@ -1,0 +1,141 @@
+//! Races, under loom. The monitor does not tick unless a model says so, so a lost wake-up shows
+//! as a deadlock.
+
+use std::sync::Arc;
+
+use super::fake_server::{Client, DEFAULTS, Statement::*, TIMEOUT, World};
+use crate::pool::*;
+
+/// Explores `race` only; the set-up and the shutdown each take one course.
+fn model(config: Config, clients: usize, race: fn(&mut World, &[Arc<Client>])) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(2);
+    builder.max_branches = 100_000;
+    builder.expect_explicit_explore = true;
+    builder.check(move || {
+        let body = loom::thread::Builder::new()
+            .stack_size(256 * 1024)
+            .spawn(move || {
+                let mut world = World::new(config);
+                let clients: Vec<_> = (0..clients).map(|_| world.connect()).collect();
+                loom::explore();
+                race(&mut world, &clients);
+                loom::stop_exploring();
+                world.finish();
+            });
+        body.unwrap().join().unwrap();
+    });
+}
+
+fn wait_until_closed(client: &Client) {
+    client.wait_for(|dialogue| dialogue.is_closed);
+}
+
+#[test]
+fn loom_a_kill_wakes_a_worker_that_is_falling_asleep() {
+    model(DEFAULTS, 1, |world, clients| {
+        clients[0].kill(&world.pool);
+        wait_until_closed(&clients[0]);
+    });
+}
+
+#[test]
+fn loom_a_kill_races_with_a_request_and_its_parking() {
+    model(DEFAULTS, 1, |world, clients| {
+        clients[0].send(Quick);
+        clients[0].kill(&world.pool);
+        wait_until_closed(&clients[0]);
+    });
+}
+
+#[test]
+fn loom_a_request_arrives_as_another_begins_to_wait() {
+    model(DEFAULTS, 2, |_, clients| {
+        clients[0].send(Reported(Wait::Other));
+        clients[1].send(Quick);
+        clients[1].wait_for_answers(1);
+        clients[0].release();
+        clients[1].send(Quick);
+        clients[1].wait_for_answers(2);
+    });
+}
+
+#[test]
+fn loom_a_resume_may_overtake_the_suspension() {
+    model(DEFAULTS, 1, |world, clients| {
+        clients[0].send(Suspend);
+        clients[0].resume(&world.pool);
+        clients[0].wait_for_answers(1);
+    });
+}
+
+#[test]
+fn loom_a_kill_does_not_wake_a_suspended_command() {
+    model(DEFAULTS, 1, |world, clients| {
+        clients[0].send(Suspend);
+        clients[0].wait_for(|dialogue| dialogue.is_suspended);
+        clients[0].kill(&world.pool);
+        clients[0].resume(&world.pool);
+        wait_until_closed(&clients[0]);
+        assert_eq!(clients[0].look(|dialogue| dialogue.answered), 1);
+    });
+}
+
+#[test]
+fn loom_a_timeout_races_with_arriving_data() {
+    model(DEFAULTS, 1, |world, clients| {
+        clients[0].send(Quick);
+        world.tick(TIMEOUT);
+        clients[0].wait_for_answers(1);
+    });
+}
+
+#[test]
+fn loom_a_steal_races_with_a_kill() {
+    model(
+        Config {
+            groups: 2,
+            ..DEFAULTS
+        },
+        3,
+        |world, clients| {
+            clients[0].send(Quick);
+            clients[2].send(Quick);
+            clients[2].kill(&world.pool);
+            wait_until_closed(&clients[2]);
+            clients[0].wait_for_answers(1);
+        },
+    );
+}
+
+#[test]
+fn loom_a_connection_changes_group_between_two_requests() {
+    model(
+        Config {
+            groups: 2,
+            ..DEFAULTS
+        },
+        2,
+        |world, clients| {
+            world.configure(|config| config.groups = 1);
+            clients[1].send(Quick);
+            clients[1].send(Quick);
+            world.tick(SECOND);
+            clients[1].wait_for_answers(2);
+        },
+    );
+}
+
+#[test]
+fn loom_a_new_connection_races_with_the_drain_after_uninstall() {
+    model(DEFAULTS, 1, |world, clients| {
+        world.pool.set_serving(false);
+        clients[0].send(Quit);
+        wait_until_closed(&clients[0]);
+        world.tick(SECOND);
+        world.pool.set_serving(true);
+        let client = world.connect();
+        client.send(Quick);
+        client.wait_for_answers(1);
+    });
+}

@@ -1,0 +1,97 @@
+//! The choice of lane, as a table.
+
+use super::fake_server::DEFAULTS;
+use crate::pool::lane::Head;
+use crate::pool::policy::{Load, Policy};
+use crate::pool::{Config, Lane, Lane::*, MILLISECOND, Nanos};
+
+const NOW: Nanos = 1_000_000 * MILLISECOND;
+const CLASSIC: Config = Config {
+    adaptive: false,
+    ..DEFAULTS
+};
+
+/// Each lane with how long its head has waited, and how long since it was served, in ms.
+fn choose(config: Config, load: Load, lanes: &[(Lane, Nanos, Nanos)]) -> Option<Lane> {
+    let ago = |milliseconds| NOW - milliseconds * MILLISECOND;
+    let heads = Lane::ALL.map(|lane| {
+        let &(_, waited, unserved) = lanes.iter().find(|entry| entry.0 == lane)?;
+        Some(Head {
+            since: ago(waited),
+            served_at: ago(unserved),
+        })
+    });
+    Policy {
+        config,
+        load,
+        now: NOW,
+    }
+    .choose(&heads)
+    .map(|choice| choice.lane)
+}
+
+#[test]
+fn low_work_ages_upward_at_a_bounded_rate() {
+    for (config, waiting, expected) in [
+        (CLASSIC, (Normal, 999, 999), Urgent),
+        (CLASSIC, (Normal, 1000, 10), Normal),
+        (CLASSIC, (Normal, 5000, 9), Urgent),
+        (DEFAULTS, (Normal, 9, 99), Urgent),
+        (DEFAULTS, (Normal, 10, 10), Normal),
+        (DEFAULTS, (Low, 999, 999), Urgent),
+        (DEFAULTS, (Low, 1000, 10), Low),
+        (DEFAULTS, (Long, 1000, 10), Long),
+    ] {
+        let chosen = choose(config, Load::default(), &[(Urgent, 1, 0), waiting]);
+        assert_eq!(chosen, Some(expected), "{waiting:?}");
+    }
+}
+
+#[test]
+fn lanes_of_one_rank_are_served_oldest_first() {
+    let choose = |lanes: &[_]| choose(DEFAULTS, Load::default(), lanes);
+    assert_eq!(choose(&[]), None);
+    assert_eq!(choose(&[(Urgent, 1, 0), (High, 2, 0)]), Some(High));
+    assert_eq!(
+        choose(&[(Normal, 1, 0), (Low, 3, 0), (Long, 2, 0)]),
+        Some(Low)
+    );
+    assert_eq!(choose(&[(High, 3000, 0), (Low, 2000, 2000)]), Some(High));
+}
+
+#[test]
+fn asking_for_high_priority_does_not_lift_the_thread_limit() {
+    let config = Config {
+        max_threads: 10,
+        ..DEFAULTS
+    };
+    let load = Load {
+        engaged: 10,
+        open_groups: 1,
+        admitted_at: NOW,
+        ..Load::default()
+    };
+    assert_eq!(
+        choose(config, load, &[(High, 9000, 0), (Normal, 9000, 0)]),
+        None
+    );
+    assert_eq!(
+        choose(config, load, &[(High, 9000, 0), (Urgent, 0, 0)]),
+        Some(Urgent)
+    );
+}
+
+#[test]
+fn a_thread_limit_below_the_number_of_groups_still_lets_work_run() {
+    let config = Config {
+        max_threads: 1,
+        groups: 8,
+        ..DEFAULTS
+    };
+    let load = Load {
+        engaged: 8,
+        open_groups: 8,
+        ..Load::default()
+    };
+    assert_eq!(choose(config, load, &[(Normal, 0, 0)]), Some(Normal));
+}

@@ -1,0 +1,73 @@
+//! Steps for tests that run real threads on the fake clock.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::fake_server::{Client, Statement, World};
+use super::fake_system::Activity;
+use crate::pool::connection::Phase;
+use crate::pool::{MILLISECOND, Role};
+
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(30), "waited in vain");
+        std::thread::yield_now();
+    }
+}
+
+impl World {
+    pub fn clients(&mut self, count: usize) -> Vec<Arc<Client>> {
+        (0..count).map(|_| self.connect()).collect()
+    }
+
+    /// Runs a statement to its end, and until the pool has parked the connection.
+    pub fn run(&self, client: &Client, statement: Statement) {
+        let answered = client.look(|dialogue| dialogue.answered);
+        client.send(statement);
+        client.wait_for_answers(answered + 1);
+        self.wait_until_parked(client);
+    }
+
+    pub fn wait_until_parked(&self, client: &Client) {
+        eventually(|| client.connection().lock().phase == Phase::Parked);
+    }
+
+    /// Starts a statement that lasts until it is released.
+    pub fn start(&self, client: &Client, statement: Statement) {
+        let begun = client.look(|dialogue| dialogue.begun);
+        client.send(statement);
+        client.wait_for(|dialogue| dialogue.begun > begun);
+    }
+
+    /// Takes the seat with a statement that gives the monitor no reason to free it.
+    pub fn occupy(&self, client: &Client) {
+        self.start(client, Statement::Unreported(Activity::Preempted));
+    }
+
+    pub fn ticks(&mut self, milliseconds: u64) {
+        for _ in 0..milliseconds {
+            self.tick(MILLISECOND);
+        }
+    }
+
+    pub fn workers(&self, role: Role) -> usize {
+        self.pool.census().of(role)
+    }
+
+    /// Waits until no worker is between requests, other than asleep with nothing it may run.
+    pub fn settle(&self) {
+        eventually(|| {
+            self.pool.groups().all(|group| {
+                group.census().of(Role::Seeking) == 0
+                    || (group.has_sleeper()
+                        && self.pool.choose(group, &self.pool.policy()).is_none())
+            })
+        });
+    }
+
+    pub fn take_started(&self) -> Vec<i32> {
+        std::mem::take(&mut self.server.started.lock().unwrap())
+    }
+}
