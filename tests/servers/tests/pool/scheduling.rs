@@ -1,6 +1,6 @@
 //! What runs when.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sluice_clients::Client;
@@ -8,8 +8,8 @@ use sluice_harness::{Server, ServerKind, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
-    ENDLESS_WORK, SlotHolder, create_counters, increment, one_slot, pooled_client, pooled_clients,
-    start_statement, wait_for_at_least, with_server,
+    ENDLESS_WORK, SlotHolder, create_counters, increment, one_slot, pooled, pooled_client,
+    pooled_clients, start_statement, wait_for_at_least, with_server,
 };
 
 pub const CASES: &[Case] = cases![
@@ -20,6 +20,8 @@ pub const CASES: &[Case] = cases![
     prio_kickup_timer_promotes_a_waiting_request,
     an_idle_group_steals_from_a_stuck_one,
     oversubscribe_bounds_the_workers_back_from_a_wait,
+    max_transactions_limit_admits_one_as_another_ends,
+    a_transaction_older_than_longrun_trx_limit_does_not_count,
 ];
 
 /// A request that stays unanswered this long is taken to be held back. A slow machine can only
@@ -183,5 +185,42 @@ fn oversubscribe_bounds_the_workers_back_from_a_wait(kind: ServerKind) -> Result
         ticket(&mut probe)?;
         assert_eq!(server.status("Threadpool_stalls")?, 0);
         kill_query(server, &mut returners[1])
+    })
+}
+
+/// Opens a transaction in each client, on a row of its own.
+fn begin_transactions(server: &Server, clients: &mut [Client]) -> Result<()> {
+    create_counters(server, clients.len())?;
+    for (row, client) in clients.iter_mut().enumerate() {
+        client.execute("BEGIN")?;
+        client.execute(&increment(row))?;
+    }
+    Ok(())
+}
+
+fn max_transactions_limit_admits_one_as_another_ends(kind: ServerKind) -> Result<()> {
+    with_server(pooled(kind), |server| {
+        let (mut open, mut third) = (pooled_clients(server, 2)?, pooled_client(server)?);
+        server.set_global("thread_pool_longrun_trx_limit", 600_000)?;
+        open[0].execute("SET GLOBAL thread_pool_max_transactions_limit = 2")?;
+        begin_transactions(server, &mut open)?;
+        expect_held_back(&mut third)?;
+        open[1].execute(&increment(1))?;
+        open[0].execute("COMMIT")?;
+        ticket(&mut third).map(drop)
+    })
+}
+
+fn a_transaction_older_than_longrun_trx_limit_does_not_count(kind: ServerKind) -> Result<()> {
+    const LONG: Duration = Duration::from_millis(600);
+    with_server(pooled(kind), |server| {
+        let mut clients = pooled_clients(server, 2)?;
+        server.set_global("thread_pool_longrun_trx_limit", LONG.as_millis())?;
+        clients[0].execute("SET GLOBAL thread_pool_max_transactions_limit = 1")?;
+        let started = Instant::now();
+        begin_transactions(server, &mut clients)?;
+        let waited = started.elapsed();
+        assert!(waited >= LONG / 2, "the second began after {waited:?}");
+        (clients.iter_mut()).try_for_each(|client| client.execute("COMMIT"))
     })
 }

@@ -28,6 +28,8 @@ const SETTINGS: &[(&str, u64, u64)] = &[
     ("prio_kickup_timer", 700, 900),
     ("high_priority_connection", 1, 0),
     ("algorithm", 0, 1),
+    ("max_transactions_limit", 64, 32),
+    ("longrun_trx_limit", 500, 600),
 ];
 
 fn options_and_set_global_reach_every_variable(kind: ServerKind) -> Result<()> {
