@@ -23,6 +23,15 @@ pub struct Options {
     #[arg(long, value_name = "NAME", default_value = "mariadb-10.11")]
     server: ServerKind,
 
+    /// What the clients do: point-select, read-only, read-write or hot-rows
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "read-write",
+        hide_possible_values = true
+    )]
+    workload: Workload,
+
     /// How many clients to connect
     #[arg(long, default_value = "2000", value_parser = RangedU64ValueParser::<usize>::new().range(1..=9000))]
     connections: usize,
@@ -38,12 +47,17 @@ struct Observation {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    let script = options
+        .workload
+        .script()
+        .filter(|_| Workload::CACHED.contains(&options.workload))
+        .with_context(|| format!("only `cargo xtask bench` runs {}", options.workload))?;
     build_plugin()?;
     let [before, after] =
-        demonstrate(options).inspect_err(|_| eprintln!("{}", take_error_logs()))?;
+        demonstrate(options, &script).inspect_err(|_| eprintln!("{}", take_error_logs()))?;
     println!(
-        "\n{}, {} connections, read-write transactions\n",
-        options.server, options.connections
+        "\n{}, {} connections, {}\n",
+        options.server, options.connections, options.workload
     );
     let mut comparison = table(["", "thread per connection", "Sluice"].map(String::from));
     let mut add = |title: &str, show: fn(&Observation) -> String| {
@@ -52,6 +66,9 @@ pub fn run(options: &Options) -> Result<()> {
     add("server threads", |seen| seen.threads.to_string());
     add("statements a second", |seen| {
         format!("{:.0}", seen.report.statements_per_second())
+    });
+    add("median latency", |seen| {
+        time(milliseconds(seen.report.latencies.median()))
     });
     add("p99 latency", |seen| {
         time(milliseconds(seen.report.latencies.p99()))
@@ -71,11 +88,12 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn demonstrate(options: &Options) -> Result<[Observation; 2]> {
+fn demonstrate(options: &Options, script: &Script) -> Result<[Observation; 2]> {
     let Options {
         server: kind,
         connections,
         seconds,
+        workload,
     } = options;
     let bar = progress_bar(STEPS);
     announce(
@@ -85,16 +103,15 @@ fn demonstrate(options: &Options) -> Result<[Observation; 2]> {
     // Threads cached from the first crowd would otherwise be counted among the second's.
     let server = roomy_server(*kind).option("thread_cache_size", 0).start()?;
 
-    let data = Workload::ReadWrite.table();
+    let data = workload.table();
     announce(&bar, &format!("Loading {} rows", data.rows));
     let endpoint = data.create(&endpoint(&server))?;
-    let script = data.read_write();
 
     announce(
         &bar,
         &format!("Running {connections} connections for {seconds} s, a thread each"),
     );
-    let before = observe(options, &server, &endpoint, &script).context("before the install")?;
+    let before = observe(options, &server, &endpoint, script).context("before the install")?;
 
     announce(&bar, INSTALL_PLUGIN);
     server.install_plugin()?;
@@ -104,7 +121,7 @@ fn demonstrate(options: &Options) -> Result<[Observation; 2]> {
         &bar,
         &format!("Reconnecting, and running for {seconds} s in the pool"),
     );
-    let after = observe(options, &server, &endpoint, &script).context("after the install")?;
+    let after = observe(options, &server, &endpoint, script).context("after the install")?;
 
     announce(&bar, "Stopping the server and removing its files");
     server.shutdown()?;
@@ -113,7 +130,9 @@ fn demonstrate(options: &Options) -> Result<[Observation; 2]> {
 
 fn announce(bar: &ProgressBar, step: &str) {
     bar.inc(1);
-    bar.suspend(|| println!("[{}/{STEPS}] {step}", bar.position()));
+    // A suspended bar is locked, so it cannot be asked for its position.
+    let position = bar.position();
+    bar.suspend(|| println!("[{position}/{STEPS}] {step}"));
 }
 
 fn observe(

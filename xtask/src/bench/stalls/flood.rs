@@ -10,7 +10,7 @@ use super::{
     probed::start_probes,
     stage::Stage,
 };
-use crate::bench::{contender::Contender, meters::with_peak};
+use crate::bench::meters::with_peak;
 
 const CONNECTIONS: usize = 512;
 /// How long connections start new scans, and probes run. The backlog then takes longer to clear.
@@ -18,17 +18,14 @@ const FLOOD: Duration = Duration::from_secs(3);
 
 pub fn measure(stage: &Stage<'_>) -> Result<Vec<Reading>> {
     let scan = stage.scan()?;
-    // Only Sluice's threads can be told by name. For the others, count what the flood adds.
-    let (prefix, others) = match stage.contender {
-        Contender::Sluice => ("sluice", 0),
-        _ => ("", stage.server.thread_count()?),
-    };
+    // The threads that the flood adds count, and those that Sluice already has.
+    let others = stage.server.thread_count()? - stage.server.thread_count_named("sluice")?;
     let load = Load::connect(&stage.patient_endpoint(), CONNECTIONS)?;
     let probes = start_probes(stage)?;
     let server = &stage.server;
     let ((probes, report), peak) = with_peak(
         Duration::from_millis(200),
-        || server.thread_count_named(prefix),
+        || server.thread_count(),
         || {
             let flood = load.spawn(scan, FLOOD);
             sleep(FLOOD);
