@@ -88,6 +88,15 @@ impl Fixture {
         self.status(&format!("Threadpool_{name}"))
     }
 
+    /// Every status value of the pool on one line, for the message of a failure.
+    pub fn counters(&self) -> Result<String> {
+        let rows: Vec<(String, String)> = self.rows("SHOW GLOBAL STATUS LIKE 'Threadpool%'")?;
+        let show = |(name, value): &(String, String)| {
+            format!("{}={value}", name.trim_start_matches("Threadpool_"))
+        };
+        Ok(rows.iter().map(show).collect::<Vec<_>>().join(" "))
+    }
+
     pub fn wait_for_count(&self, name: &str, expected: usize) -> Result<()> {
         self.wait_for_status(&format!("Threadpool_{name}"), expected as u64)
     }

@@ -82,6 +82,10 @@ fn a_flood_of_scans_neither_blocks_short_statements_nor_takes_a_thread_each(
     assert!(report.scripts >= connections as u64);
     // Unused workers linger for a minute, so this is the peak.
     let threads = fixture.thread_count_named("sluice")?;
-    assert!((1..64).contains(&threads), "the pool has {threads} threads");
+    assert!(
+        (1..64).contains(&threads),
+        "the pool has {threads} threads: {}",
+        fixture.counters()?
+    );
     fixture.wait_until_at_rest()
 }

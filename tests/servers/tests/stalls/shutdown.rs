@@ -43,6 +43,11 @@ fn shutdown_ends_idle_queued_running_and_half_logged_in_clients(kind: ServerKind
 
     let mut operator = fixture.client()?;
     operator.send("SHUTDOWN")?;
+    assert!(
+        operator.answers_within(PATIENCE)?,
+        "SHUTDOWN was never run: {}",
+        fixture.counters()?
+    );
     fixture.server.wait_for_exit()
 }
 
