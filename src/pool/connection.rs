@@ -45,7 +45,7 @@ pub struct State {
     pub phase: Phase,
     turn: u32,
     pub home: Home,
-    /// A kill that came while it was neither parked nor queued.
+    /// Keeps it from parking, if the command in hand ends before the server sees the kill.
     pub kill_pending: bool,
     /// A resume that overtook the worker that was suspending it.
     pub resume_pending: bool,

@@ -20,11 +20,11 @@ impl Pool {
             return;
         };
         let mut state = connection.lock();
+        state.kill_pending = true;
         match state.phase {
             Phase::Parked => self.expedite(&connection, &mut state, Task::Request),
             Phase::Queued(task) => self.expedite(&connection, &mut state, task),
-            Phase::Running | Phase::Suspended => state.kill_pending = true,
-            Phase::Closed => {}
+            Phase::Running | Phase::Suspended | Phase::Closed => {}
         }
     }
 

@@ -394,7 +394,10 @@ impl World {
                 "the pool does not drain: {:?}",
                 self.pool.census()
             );
+            #[cfg(loom)]
             thread::yield_now();
+            #[cfg(not(loom))]
+            super::rig::pause();
         }
         let load = self.pool.policy().load;
         assert_eq!(

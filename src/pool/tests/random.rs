@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use super::fake_server::{Client, DEFAULTS, Statement, Statement::*, World};
 use super::fake_system::Activity::{Asleep, Computing, Preempted};
-use super::rig::eventually;
+use super::rig::{eventually, pause};
 use crate::pool::*;
 
 const STATEMENTS: [Statement; 12] = [
@@ -80,10 +80,12 @@ fn run(seed: u64) {
             }
             _ => nudge(&world, client),
         }
-        std::thread::yield_now();
+        if rng.u8(..8) == 0 {
+            pause();
+        }
     }
     eventually(|| {
-        world.tick(MILLISECOND);
+        world.tick(10 * MILLISECOND);
         clients
             .iter()
             .map(|(client, _)| client)

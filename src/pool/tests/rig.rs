@@ -8,12 +8,17 @@ use super::fake_system::Activity;
 use crate::pool::connection::Phase;
 use crate::pool::{MILLISECOND, Role};
 
+/// Lets other threads run. A yield would cost a whole time slice on a busy machine.
+pub fn pause() {
+    std::thread::sleep(Duration::from_micros(20));
+}
+
 #[track_caller]
 pub fn eventually(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < Duration::from_secs(30), "waited in vain");
-        std::thread::yield_now();
+        pause();
     }
 }
 
