@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use crate::{Client, Endpoint, Table};
 pub use busy::{Dumps, Hogs, Sleepers};
 pub use locks::Blockade;
-pub use probe::{Probes, probe};
+pub use probe::{Probes, establish, probe};
 pub use slow::{Partial, Silent, Unread};
 
 /// Small enough to load in a moment.

@@ -18,14 +18,19 @@ pub fn probe(client: &mut Client) -> Result<()> {
     Ok(())
 }
 
+/// Gives a new connection a past, as an application's would have. Its first statements also open
+/// the table and fill caches, which is not what a probe is to measure.
+pub fn establish(client: &mut Client) -> Result<()> {
+    (0..10).try_for_each(|_| probe(client))
+}
+
 pub struct Probes(Vec<(Sender<()>, JoinHandle<Result<Latencies>>)>);
 
 impl Probes {
     pub const CONNECTIONS: usize = 4;
 
     pub fn start(mut clients: Vec<Client>) -> Result<Self> {
-        // A connection's first statement opens the table, which is not what a probe is to measure.
-        clients.iter_mut().try_for_each(probe)?;
+        clients.iter_mut().try_for_each(establish)?;
         let stagger = INTERVAL / clients.len() as u32;
         let probes = clients.into_iter().zip(0..).map(|(client, place)| {
             let (stop, stopped) = mpsc::channel();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sluice_clients::{
     Load, Script, Table,
-    trouble::{Hogs, Probes, SCAN_TIME, Trouble, connect_to_one_group, probe},
+    trouble::{Hogs, Probes, SCAN_TIME, Trouble, connect_to_one_group, establish, probe},
 };
 use sluice_harness::{PATIENCE, ServerKind, wait_until};
 use sluice_server_tests::{Case, cases};
@@ -64,7 +64,7 @@ fn a_flood_of_scans_neither_blocks_short_statements_nor_takes_a_thread_each(
     let connections = sized(100, 512);
     let fixture = Fixture::start(kind)?;
     let mut bystander = fixture.client()?;
-    probe(&mut bystander)?;
+    establish(&mut bystander)?;
     let flood = Load::connect(&fixture.endpoint, connections)?.spawn(scan(&fixture)?, PATIENCE);
     wait_until("a scan has ended", || Ok(flood.scripts() > 0))?;
 
