@@ -121,10 +121,6 @@ impl Crew {
         self.census
     }
 
-    pub fn members(&self) -> impl Iterator<Item = (usize, &Member)> {
-        self.members.iter()
-    }
-
     pub fn active(&self) -> impl Iterator<Item = (usize, &Member)> {
         self.active.iter().map(|&key| (key, &self.members[key]))
     }
@@ -212,17 +208,17 @@ impl Crew {
         }
     }
 
-    /// Applies what the monitor saw, unless the worker has moved on since.
-    pub fn reclassify(&mut self, key: usize, serial: u64, seen_as: Role, role: Role) -> bool {
-        let member = self
-            .members
-            .get_mut(key)
-            .filter(|member| member.role == seen_as);
-        let Some(job) = member
-            .and_then(|m| m.job.as_mut())
-            .filter(|job| job.serial == serial)
-        else {
-            return false;
+    pub fn is_still(&self, key: usize, serial: u64, role: Role) -> bool {
+        let member = self.members.get(key).filter(|member| member.role == role);
+        member
+            .and_then(|member| member.job.as_ref())
+            .is_some_and(|job| job.serial == serial)
+    }
+
+    /// Applies what the monitor saw.
+    pub fn reclassify(&mut self, key: usize, role: Role) {
+        let Some(job) = &mut self.members[key].job else {
+            return;
         };
         if role == Role::Long {
             job.is_long = true;
@@ -231,7 +227,6 @@ impl Crew {
             job.conduct.blocked = true;
         }
         self.assign(key, role);
-        true
     }
 
     /// Takes out the worker that has been idle longest, if that is since `idle_before` or earlier.

@@ -59,8 +59,9 @@ impl Pool {
     pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
         let ticket = self.queue(group, choice.lane).pop(policy.now)?;
         if ticket.lane == Lane::Normal
-            && policy.suspects_flood(ticket.queued_at)
-            && !ticket.connection.lock().history.is_trusted()
+            && policy.suspects_flood(ticket.queued_at, || {
+                ticket.connection.lock().history.is_trusted()
+            })
         {
             self.enqueue(
                 group,

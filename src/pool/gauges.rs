@@ -21,6 +21,7 @@ pub struct Gauges {
     open_groups: AtomicUsize,
     long_running: AtomicUsize,
     admitted_at: AtomicU64,
+    held_back_at: AtomicU64,
     /// Kept only while there is a limit on them, since it changes with each one.
     transactions: CachePadded<Recent>,
 }
@@ -48,6 +49,10 @@ impl Gauges {
         self.admitted_at.store(now, Relaxed);
     }
 
+    pub fn note_holding_back(&self, now: Nanos) {
+        self.held_back_at.store(now, Relaxed);
+    }
+
     pub fn workers(&self) -> usize {
         self.workers.load(Relaxed)
     }
@@ -72,6 +77,7 @@ impl Gauges {
             open_groups: self.open_groups.load(Relaxed),
             long_running: self.long_running.load(Relaxed),
             admitted_at: self.admitted_at.load(Relaxed),
+            held_back_at: Some(self.held_back_at.load(Relaxed)).filter(|&at| at > 0),
         }
     }
 }

@@ -98,7 +98,7 @@ impl Pool {
             if !idle.is_holder {
                 self.gauges.end_transaction(state.transaction.take());
             }
-            let (adaptive, at_limit) = (policy.config.adaptive, policy.at_limit());
+            let (adaptive, at_limit) = (policy.config.adaptive, policy.is_limited());
             state.next_lane = state.history.next_lane(idle, adaptive, at_limit);
             failure = self
                 .arm(connection, &mut state, socket, policy.config.groups)

@@ -5,6 +5,7 @@
 mod connection;
 mod crew;
 mod dispatch;
+mod follow_up;
 mod gauges;
 mod group;
 mod group_set;
@@ -18,6 +19,7 @@ mod observer;
 mod patrol;
 mod policy;
 mod recent;
+mod sighting;
 mod stats;
 mod sync;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Pool;
-use super::patrol::{self, Patrol};
+use super::patrol::Patrol;
 use super::policy::Policy;
 use super::time::{MILLISECOND, Nanos, SECOND};
 
@@ -51,6 +51,10 @@ impl Monitor {
         }
         let is_draining = pool.is_drained();
         if now >= self.tidy_at || is_draining {
+            // Also for groups that are no longer watched.
+            self.patrols
+                .iter_mut()
+                .for_each(|patrol| patrol.follow_ups.check_due(pool, now));
             tidy(pool, &policy, is_draining);
             self.tidy_at = now + TIDY_EVERY;
             self.expiry_at = now;
@@ -115,6 +119,5 @@ fn tidy(pool: &Arc<Pool>, policy: &Policy, is_draining: bool) {
         };
         while idle_before.is_some_and(|before| group.dismiss_idle(pool, before)) {}
         while pool.has_too_many_threads(policy) && group.dismiss_idle(pool, Nanos::MAX) {}
-        patrol::find_residents(pool, group);
     }
 }

@@ -4,10 +4,12 @@
 use std::sync::Arc;
 
 use super::Pool;
-use super::crew::{Job, Member, Role, Worker};
+use super::crew::Role;
+use super::follow_up::FollowUps;
 use super::group::Group;
 use super::observer::{Trace, Verdict};
 use super::policy::Policy;
+use super::sighting::Sighting;
 use super::stats::Counter;
 use super::time::{MILLISECOND, Nanos};
 use super::warnings::Warning;
@@ -20,46 +22,12 @@ const SAMPLE_BUSY_EVERY: Nanos = 8 * MILLISECOND;
 /// A group stays watched this long after a request, to save waking the monitor for each one.
 const LINGER: Nanos = 5 * MILLISECOND;
 
-/// A worker in a request, as seen under the group's lock.
-struct Sighting {
-    key: usize,
-    role: Role,
-    job: Job,
-    worker: Arc<Worker>,
-}
-
-impl Sighting {
-    fn of((key, member): (usize, &Member)) -> Option<Self> {
-        Some(Self {
-            key,
-            role: member.role(),
-            job: member.job.clone()?,
-            worker: member.worker.clone(),
-        })
-    }
-
-    fn reclassify(&self, pool: &Arc<Pool>, group: &Arc<Group>, role: Role) -> bool {
-        group.change(pool, |state| {
-            state
-                .crew
-                .reclassify(self.key, self.job.serial, self.role, role)
-        })
-    }
-
-    fn is_off_cpu(&self) -> bool {
-        self.worker
-            .probe
-            .get()
-            .and_then(|probe| probe.is_runnable())
-            == Some(false)
-    }
-}
-
 /// What the monitor remembers of a group between ticks.
 #[derive(Default)]
 pub struct Patrol {
-    /// By job serial.
-    traces: Vec<(u64, Trace)>,
+    /// By worker, with the serial of the job traced. A trace outlasts the job's waits.
+    traces: Vec<Option<(u64, Trace)>>,
+    pub follow_ups: FollowUps,
     jobs_started: u64,
     busy_at: Nanos,
     resized_at: Nanos,
@@ -84,6 +52,7 @@ impl Patrol {
                 .for_each(|ticket| pool.enqueue(group, ticket));
         }
         let has_work = pool.choose(group, policy).is_some();
+        self.follow_ups.check_due(pool, policy.now);
 
         let blocked = self.judge(pool, group, &sightings, has_work, policy);
         sightings.retain(|sighting| sighting.role != Role::Long);
@@ -107,27 +76,27 @@ impl Patrol {
         has_work: bool,
         policy: &Policy,
     ) -> usize {
-        let earlier = std::mem::take(&mut self.traces);
         let mut blocked = 0;
         for sighting in sightings {
-            let Sighting { role, job, .. } = sighting;
-            let Some(probe) = sighting.worker.probe.get() else {
-                continue;
+            let Sighting {
+                key, role, ref job, ..
+            } = *sighting;
+            if self.traces.len() <= key {
+                self.traces.resize(key + 1, None);
+            }
+            let verdict = match &mut self.traces[key] {
+                Some((serial, trace)) if *serial == job.serial => trace.judge(
+                    sighting.probe(),
+                    role,
+                    job.active_since,
+                    &policy.config,
+                    policy.now,
+                ),
+                other => {
+                    *other = Some((job.serial, Trace::new(sighting.probe(), policy.now)));
+                    Verdict::Fine
+                }
             };
-            let known = earlier.iter().find(|(serial, _)| *serial == job.serial);
-            let Some(&(_, mut trace)) = known else {
-                self.traces
-                    .push((job.serial, Trace::new(&**probe, policy.now)));
-                continue;
-            };
-            let verdict = trace.judge(
-                &**probe,
-                *role,
-                job.active_since,
-                &policy.config,
-                policy.now,
-            );
-            self.traces.push((job.serial, trace));
             let (new_role, counter) = match verdict {
                 Verdict::Fine => continue,
                 _ if job.connection.session.is_resident() => (Role::Resident, None),
@@ -139,7 +108,10 @@ impl Patrol {
                 counter
                     .into_iter()
                     .for_each(|counter| group.counters.add(counter));
-                blocked += usize::from(verdict == Verdict::Blocked && *role != Role::Long);
+                if new_role == Role::Blocked {
+                    self.follow_ups.add(group, sighting, policy.now);
+                    blocked += usize::from(role != Role::Long);
+                }
             }
         }
         blocked
@@ -147,13 +119,19 @@ impl Patrol {
 
     /// Also catches waits too short to span two ticks, which would leave a CPU mostly idle.
     fn all_off_cpu(&mut self, fast: &[Sighting], blocked: usize, policy: &Policy) -> bool {
+        // Long statements keep the CPUs busy whatever the fast lane does.
+        let may_be_idle = policy.load.long_running < policy.config.groups;
         if !policy.config.adaptive
+            || !may_be_idle
             || fast.is_empty()
             || (blocked == 0 && policy.now < self.sample_after)
         {
             return false;
         }
-        let all_off_cpu = blocked == fast.len() || fast.iter().all(Sighting::is_off_cpu);
+        let all_off_cpu = blocked == fast.len()
+            || fast
+                .iter()
+                .all(|it| it.probe().is_runnable() == Some(false));
         if !all_off_cpu {
             self.sample_after = policy.now + SAMPLE_BUSY_EVERY;
         }
@@ -194,7 +172,11 @@ impl Patrol {
     }
 
     fn note_limit(&mut self, pool: &Pool, group: &Group, policy: &Policy) {
-        let at_limit = policy.at_thread_limit() && pool.has_queued(group);
+        let is_holding_back = policy.at_limit() && pool.has_queued(group);
+        if is_holding_back {
+            pool.gauges.note_holding_back(policy.now);
+        }
+        let at_limit = is_holding_back && policy.at_thread_limit();
         if at_limit && !self.was_at_limit {
             group.counters.add(Counter::ThreadLimitHits);
             pool.warn(
@@ -203,21 +185,5 @@ impl Patrol {
             );
         }
         self.was_at_limit = at_limit;
-    }
-}
-
-/// Finds residents that left the fast lane before their command could be told.
-pub fn find_residents(pool: &Arc<Pool>, group: &Arc<Group>) {
-    let sightings: Vec<_> = group.inspect(|state| {
-        let members = state.crew.members();
-        let away =
-            members.filter(|(_, member)| matches!(member.role(), Role::Blocked | Role::Long));
-        away.filter_map(Sighting::of).collect()
-    });
-    for sighting in sightings
-        .iter()
-        .filter(|it| it.job.connection.session.is_resident())
-    {
-        sighting.reclassify(pool, group, Role::Resident);
     }
 }

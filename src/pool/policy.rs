@@ -2,14 +2,16 @@
 
 use super::host::Config;
 use super::lane::{Head, Lane};
-use super::time::{MILLISECOND, Nanos};
+use super::time::{MILLISECOND, Nanos, SECOND};
 
 /// An overdue lane gets one turn in this time while the high queue has work.
 pub const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
 /// Scales how long the long lane may stand still before it lets one more in.
 const LONG_PATIENCE: Nanos = 5 * MILLISECOND;
-/// During a flood, a backlog this old is taken to be part of it.
+/// During a flood, a request that has waited this long is taken to be part of it.
 const SUSPECT_AFTER: Nanos = 20 * MILLISECOND;
+/// The same for a connection with a record of short statements.
+const SUSPECT_TRUSTED_AFTER: Nanos = 250 * MILLISECOND;
 
 /// Each lane's head, in the order of `Lane::ALL`.
 pub type Heads = [Option<Head>; Lane::ALL.len()];
@@ -25,6 +27,8 @@ pub struct Load {
     pub transactions: usize,
     /// When a request last took one of the final threads that the limit allows.
     pub admitted_at: Nanos,
+    /// When the monitor last found work waiting at a limit.
+    pub held_back_at: Option<Nanos>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +79,15 @@ impl Policy {
         self.at_thread_limit() || self.at_transaction_limit()
     }
 
+    /// Unlike `at_limit`, this does not flicker each time a thread comes free and is taken again.
+    pub fn is_limited(&self) -> bool {
+        self.at_limit()
+            || self
+                .load
+                .held_back_at
+                .is_some_and(|at| self.elapsed(at) < SECOND)
+    }
+
     fn at_transaction_limit(&self) -> bool {
         (1..=self.load.transactions).contains(&self.config.max_transactions)
     }
@@ -85,12 +98,14 @@ impl Policy {
         limit.saturating_sub(self.load.engaged)
     }
 
-    /// Long statements keep spilling out of the fast lane, so those queued with them, unless
-    /// known to be short, are probably more of the same.
-    pub fn suspects_flood(&self, queued_at: Nanos) -> bool {
+    /// Long statements keep spilling out of the fast lane, so those queued with them are probably
+    /// more of the same, and must not hold up what arrives later.
+    pub fn suspects_flood(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
+        let waited = self.elapsed(queued_at);
         self.config.adaptive
             && self.load.long_running > self.long_limit() + self.config.groups
-            && self.elapsed(queued_at) >= SUSPECT_AFTER
+            && waited >= SUSPECT_AFTER
+            && (waited >= SUSPECT_TRUSTED_AFTER || !is_trusted())
     }
 
     fn long_limit(&self) -> usize {

@@ -1,0 +1,79 @@
+//! Looks again at workers that were found blocked, ever less often. Nothing tells us when one
+//! wakes, and a scan that only met a mutex must still count as long.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Pool;
+use super::crew::Role;
+use super::group::Group;
+use super::observer::LONG_AFTER;
+use super::sighting::Sighting;
+use super::time::{MILLISECOND, Nanos, SECOND};
+
+const FIRST_INTERVAL: Nanos = 2 * MILLISECOND;
+const LAST_INTERVAL: Nanos = SECOND;
+
+struct Case {
+    group: Arc<Group>,
+    sighting: Sighting,
+    cpu_when_blocked: Nanos,
+    interval: Nanos,
+}
+
+/// By due time, group and job serial.
+#[derive(Default)]
+pub struct FollowUps(BTreeMap<(Nanos, usize, u64), Case>);
+
+impl FollowUps {
+    pub fn add(&mut self, group: &Arc<Group>, sighting: &Sighting, now: Nanos) {
+        let mut sighting = sighting.clone();
+        sighting.role = Role::Blocked;
+        let cpu_when_blocked = sighting.probe().cpu_time();
+        self.schedule(
+            Case {
+                group: group.clone(),
+                sighting,
+                cpu_when_blocked,
+                interval: FIRST_INTERVAL,
+            },
+            now,
+        );
+    }
+
+    pub fn check_due(&mut self, pool: &Arc<Pool>, now: Nanos) {
+        while let Some(entry) = self.0.first_entry().filter(|entry| entry.key().0 <= now) {
+            let mut case = entry.remove();
+            let Case {
+                group, sighting, ..
+            } = &case;
+            if !sighting.is_current(group) {
+                continue;
+            }
+            if sighting.job.connection.session.is_resident() {
+                sighting.reclassify(pool, group, Role::Resident);
+            } else if sighting
+                .probe()
+                .cpu_time()
+                .saturating_sub(case.cpu_when_blocked)
+                >= LONG_AFTER
+            {
+                sighting.reclassify(pool, group, Role::Long);
+            } else {
+                case.interval = (case.interval + case.interval / 2).min(LAST_INTERVAL);
+                self.schedule(case, now);
+            }
+        }
+    }
+
+    fn schedule(&mut self, case: Case, now: Nanos) {
+        self.0.insert(
+            (
+                now + case.interval,
+                case.group.index,
+                case.sighting.job.serial,
+            ),
+            case,
+        );
+    }
+}
