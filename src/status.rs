@@ -49,7 +49,7 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_resident_threads", |pool| workers(pool, &[Role::Resident])),
     status(c"Threadpool_login_threads", |pool| gauge(pool.login_threads())),
     status(c"Threadpool_queued_high", |pool| queued(pool, &[Lane::Urgent, Lane::High])),
-    status(c"Threadpool_queued_low", |pool| queued(pool, &[Lane::Normal, Lane::Low])),
+    status(c"Threadpool_queued_low", |pool| queued(pool, &[Lane::Normal, Lane::Low, Lane::Opening, Lane::Contended])),
     status(c"Threadpool_queued_long", |pool| queued(pool, &[Lane::Long])),
     status(c"Threadpool_requests", |pool| count(pool, Counter::Requests)),
     status(c"Threadpool_steals", |pool| count(pool, Counter::Steals)),

@@ -57,13 +57,13 @@ impl Poller for Epoll {
         let _ = epoll::delete(&self.set, borrow(socket));
     }
 
-    fn poll(&self, tokens: &mut Vec<u64>, block: bool) -> io::Result<()> {
+    fn poll(&self, tokens: &mut Vec<u64>, most: usize, block: bool) -> io::Result<()> {
         let mut buffer = [MaybeUninit::uninit(); BATCH];
         let timeout = (!block).then_some(&Timespec {
             tv_sec: 0,
             tv_nsec: 0,
         });
-        match epoll::wait(&self.set, &mut buffer, timeout) {
+        match epoll::wait(&self.set, &mut buffer[..most.min(BATCH)], timeout) {
             Ok((events, _)) => {
                 let ready = events.iter().map(|event| event.data.u64());
                 tokens.extend(ready.filter(|&token| token != INTERRUPT));
@@ -89,7 +89,7 @@ mod tests {
 
     fn poll(set: &Epoll, block: bool) -> Vec<u64> {
         let mut tokens = Vec::new();
-        set.poll(&mut tokens, block).unwrap();
+        set.poll(&mut tokens, BATCH, block).unwrap();
         tokens
     }
 

@@ -53,6 +53,8 @@ pub struct State {
     pub history: History,
     /// Its place among the open transactions, while those are limited.
     pub transaction: Option<Entry>,
+    /// The paced lane that its transaction started from.
+    pub paced_by: Option<Lane>,
     pub deadline: Nanos,
     /// Its entry in the timeout index, which may be earlier than `deadline`.
     pub timer: Option<Nanos>,
@@ -70,6 +72,7 @@ impl Connection {
             next_lane: Lane::Normal,
             history: History::default(),
             transaction: None,
+            paced_by: None,
             deadline: 0,
             timer: None,
         };
@@ -127,6 +130,10 @@ impl Ticket {
             Phase::Queued(task) if state.turn == self.turn => {
                 state.phase = Phase::Running;
                 state.turn = state.turn.wrapping_add(1);
+                if self.lane.is_paced() {
+                    state.paced_by = Some(self.lane);
+                    state.home.group.lanes[self.lane as usize].allowance.spend();
+                }
                 if self.lane != Lane::Urgent && state.transaction.is_none() {
                     state.transaction = gauges.begin_transaction(&policy.config, policy.now);
                 }

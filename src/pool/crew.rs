@@ -8,7 +8,8 @@ use slab::Slab;
 
 use super::connection::Connection;
 use super::history::Conduct;
-use super::host::Probe;
+use super::host::{Probe, Wait};
+use super::policy::Policy;
 use super::sync::Mailbox;
 use super::time::Nanos;
 
@@ -113,7 +114,8 @@ pub struct Crew {
     census: Census,
     /// Zero while the group is closed.
     pub seats: usize,
-    pub jobs_started: u64,
+    pub last_started_at: Nanos,
+    jobs_started: u64,
 }
 
 impl Crew {
@@ -125,10 +127,13 @@ impl Crew {
         self.active.iter().map(|&key| (key, &self.members[key]))
     }
 
-    /// Guests count, because each takes an empty seat when it finishes.
+    /// Guests count, because each takes an empty seat when it finishes. One seeker is enough: the
+    /// next is recruited when that one starts a request.
     pub fn is_short_handed(&self, oversubscribe: usize) -> bool {
         let guests = self.census.of(Role::Guest);
-        self.census.seated() + guests < self.seats && guests <= oversubscribe
+        self.census.of(Role::Seeking) == 0
+            && self.census.in_fast_lane() < self.seats
+            && guests <= oversubscribe
     }
 
     pub fn recruit(&mut self) -> Recruit {
@@ -150,20 +155,21 @@ impl Crew {
     }
 
     /// Seats a worker that has no request, or makes it idle. Returns whether it has a seat.
-    pub fn seat_or_rest(&mut self, key: usize, oversubscribe: usize, now: Nanos) -> bool {
+    pub fn seat_or_rest(&mut self, key: usize, policy: &Policy) -> bool {
         self.assign(key, Role::Idle);
-        let is_seated =
-            self.census.seated() < self.seats && self.census.of(Role::Guest) <= oversubscribe;
+        let is_seated = self.census.seated() < self.seats
+            && self.census.of(Role::Guest) <= policy.config.oversubscribe;
         if is_seated {
             self.assign(key, Role::Seeking);
         } else {
-            self.idle.push_back((key, now));
+            self.idle.push_back((key, policy.now));
         }
         is_seated
     }
 
     pub fn start(&mut self, key: usize, connection: Arc<Connection>, is_long: bool, now: Nanos) {
         self.jobs_started += 1;
+        self.last_started_at = now;
         self.members[key].job = Some(Job {
             serial: self.jobs_started,
             connection,
@@ -174,7 +180,7 @@ impl Crew {
         self.assign(key, if is_long { Role::Long } else { Role::Running });
     }
 
-    /// The worker keeps its role until `seat_or_rest`, so its seat is not given away meanwhile.
+    /// `seat_or_rest` must follow.
     pub fn finish(&mut self, key: usize) -> Conduct {
         self.members[key]
             .job
@@ -184,11 +190,12 @@ impl Crew {
     }
 
     /// Repeating this or `end_wait`, or leaving one out, upsets no count.
-    pub fn begin_wait(&mut self, key: usize, is_resident: bool) {
+    pub fn begin_wait(&mut self, key: usize, wait: Wait) {
         let member = &mut self.members[key];
         let Some(job) = &mut member.job else { return };
         job.conduct.blocked = true;
-        let is_resident = is_resident || member.role == Role::Resident;
+        job.conduct.waited_for_row |= wait == Wait::RowLock;
+        let is_resident = wait == Wait::Resident || member.role == Role::Resident;
         self.assign(
             key,
             if is_resident {

@@ -14,7 +14,7 @@ const IMBALANCE: Nanos = 2 * MILLISECOND;
 const POLL_BACKOFF: std::time::Duration = std::time::Duration::from_millis(10);
 
 impl Pool {
-    fn queue<'a>(&'a self, group: &'a Group, lane: Lane) -> &'a Queue {
+    pub(super) fn queue<'a>(&'a self, group: &'a Group, lane: Lane) -> &'a Queue {
         let own = group.lanes.get(lane as usize);
         own.unwrap_or_else(|| &self.shared_lanes[lane as usize - Lane::PER_GROUP])
     }
@@ -28,8 +28,17 @@ impl Pool {
         self.queue(group, ticket.lane).push(ticket);
     }
 
+    pub(super) fn backlog(&self, group: &Group) -> usize {
+        group
+            .lanes
+            .iter()
+            .chain(&self.shared_lanes)
+            .map(Queue::len)
+            .sum()
+    }
+
     pub(super) fn has_queued(&self, group: &Group) -> bool {
-        self.heads(group).iter().any(Option::is_some)
+        self.backlog(group) > 0
     }
 
     pub(super) fn choose(&self, group: &Group, policy: &Policy) -> Option<Choice> {
@@ -37,7 +46,13 @@ impl Pool {
     }
 
     pub(super) fn poll(&self, group: &Group, tokens: &mut Vec<u64>, block: bool) {
-        if let Err(error) = group.poller.poll(tokens, block) {
+        // The kernel wakes other sleepers for the other events, more cheaply than we could.
+        let most = if block && group.sleepers() > 1 {
+            1
+        } else {
+            usize::MAX
+        };
+        if let Err(error) = group.poller.poll(tokens, most, block) {
             self.warn(Warning::Poll, &error);
             if block {
                 std::thread::sleep(POLL_BACKOFF);
@@ -58,7 +73,7 @@ impl Pool {
 
     pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
         let ticket = self.queue(group, choice.lane).pop(policy.now)?;
-        if ticket.lane == Lane::Normal
+        if matches!(ticket.lane, Lane::Normal | Lane::Opening | Lane::Contended)
             && policy.suspects_flood(ticket.queued_at, || {
                 ticket.connection.lock().history.is_trusted()
             })
@@ -140,8 +155,13 @@ impl Pool {
 
     /// Call when leaving work behind: wakes a sleeper of this group, or else one that will steal.
     pub(super) fn share_backlog(&self, group: &Group, policy: &Policy) {
-        if self.choose(group, policy).is_none() || group.wake_sleeper() {
+        let has_sleeper = group.has_sleeper_to_wake();
+        let is_known = self.backlogged.contains(group.index) && self.idle.is_empty();
+        if (is_known && !has_sleeper) || self.choose(group, policy).is_none() {
             return;
+        }
+        if has_sleeper {
+            return group.poller.interrupt();
         }
         self.backlogged.insert(group.index);
         // A bit outlives its group's sleep, so that light load writes nothing here.

@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 
 use super::crew::{Census, Role};
 use super::host::Config;
+use super::pacing::RowWaits;
 use super::policy::Load;
 use super::recent::{Entry, Recent};
 use super::time::Nanos;
@@ -24,6 +25,7 @@ pub struct Gauges {
     held_back_at: AtomicU64,
     /// Kept only while there is a limit on them, since it changes with each one.
     transactions: CachePadded<Recent>,
+    pub row_waits: CachePadded<RowWaits>,
 }
 
 /// A group's workers, and whether it is open.

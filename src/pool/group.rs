@@ -76,7 +76,7 @@ impl Group {
         let mut state = self.state.lock();
         let (before, was_open) = (state.crew.census(), state.crew.seats > 0);
         let result = edit(&mut state);
-        let recruits = Self::fill_seats(pool, &mut state);
+        let recruit = Self::fill_seat(pool, &mut state);
         let after = state.crew.census();
         for (published, count) in self.roles.iter().zip(after.0) {
             published.store(count, Relaxed);
@@ -87,21 +87,19 @@ impl Group {
             self.mark_watched(pool, &mut state);
         }
         drop(state);
-        for recruit in recruits {
+        if let Some(recruit) = recruit {
             self.call_up(pool, recruit);
         }
         result
     }
 
-    fn fill_seats(pool: &Pool, state: &mut State) -> Vec<Recruit> {
-        let mut recruits = Vec::new();
-        while state.crew.census().seated() < state.crew.seats
+    fn fill_seat(pool: &Pool, state: &mut State) -> Option<Recruit> {
+        let census = state.crew.census();
+        // The first test settles it for nearly every request.
+        let is_needed = census.seated() < state.crew.seats
             && state.crew.is_short_handed(pool.host.config().oversubscribe)
-            && (state.crew.census().of(Role::Idle) > 0 || pool.system.now() >= state.spawn_after)
-        {
-            recruits.push(state.crew.recruit());
-        }
-        recruits
+            && (census.of(Role::Idle) > 0 || pool.system.now() >= state.spawn_after);
+        is_needed.then(|| state.crew.recruit())
     }
 
     fn call_up(self: &Arc<Self>, pool: &Arc<Pool>, recruit: Recruit) {
@@ -163,7 +161,7 @@ impl Group {
     /// Runs `sleep`, which must look at the lanes before it blocks, as one of the sleepers.
     pub fn as_sleeper<R>(&self, sleep: impl FnOnce() -> R) -> R {
         self.sleepers.fetch_add(1, Relaxed);
-        // Pairs with the fence in `wake_sleeper`: we see its ticket, or it sees us.
+        // Pairs with the fence in `has_sleeper_to_wake`: we see its ticket, or it sees us.
         fence(SeqCst);
         let result = sleep();
         self.sleepers.fetch_sub(1, Relaxed);
@@ -172,17 +170,26 @@ impl Group {
 
     /// Call after queueing work. Returns whether there was a sleeper.
     pub fn wake_sleeper(&self) -> bool {
-        // Pairs with the fence in `as_sleeper`.
-        fence(SeqCst);
-        let has_sleeper = self.has_sleeper();
+        let has_sleeper = self.has_sleeper_to_wake();
         if has_sleeper {
             self.poller.interrupt();
         }
         has_sleeper
     }
 
+    /// If not, any worker that goes to sleep will first see what the caller has queued.
+    pub fn has_sleeper_to_wake(&self) -> bool {
+        // Pairs with the fence in `as_sleeper`.
+        fence(SeqCst);
+        self.has_sleeper()
+    }
+
     pub fn has_sleeper(&self) -> bool {
-        self.sleepers.load(Relaxed) > 0
+        self.sleepers() > 0
+    }
+
+    pub fn sleepers(&self) -> usize {
+        self.sleepers.load(Relaxed)
     }
 
     pub fn watch(&self, pool: &Pool) {

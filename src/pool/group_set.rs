@@ -27,6 +27,11 @@ impl GroupSet {
         word.fetch_and(!bit, Relaxed) & bit != 0
     }
 
+    pub fn contains(&self, group: usize) -> bool {
+        let (word, bit) = self.locate(group);
+        word.load(Relaxed) & bit != 0
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(|word| word.load(Relaxed) == 0)
     }
@@ -57,12 +62,12 @@ mod tests {
     #[test]
     fn iteration_starts_at_the_given_group_and_misses_none() {
         let set = GroupSet::new();
-        for group in [0, 5, 63, 64, 700] {
+        for group in [0, 5, 63, 64, 500] {
             set.insert(group);
         }
-        assert_eq!(set.iter_from(6).collect::<Vec<_>>(), [63, 0, 5, 64, 700]);
+        assert_eq!(set.iter_from(6).collect::<Vec<_>>(), [63, 0, 5, 64, 500]);
         assert!(set.remove(63));
         assert!(!set.remove(63));
-        assert_eq!(set.iter_from(640).collect::<Vec<_>>(), [700, 0, 5, 64]);
+        assert_eq!(set.iter_from(448).collect::<Vec<_>>(), [500, 0, 5, 64]);
     }
 }

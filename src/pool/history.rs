@@ -5,12 +5,14 @@ use super::lane::Lane;
 
 /// Short transactions in a row that earn a connection the benefit of the doubt.
 const TRUSTED: i8 = 4;
+const CONTENTION_MEMORY: u8 = 16;
 
 /// What the pool saw of one request.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conduct {
     pub ran_long: bool,
     pub blocked: bool,
+    pub waited_for_row: bool,
 }
 
 #[derive(Debug, Default)]
@@ -18,6 +20,10 @@ pub struct History {
     /// Short transactions in a row, up to `TRUSTED`; negative once it is known to run long.
     credit: i8,
     transaction_ran_long: bool,
+    /// Transactions without a wait for a row that it takes to leave the contended lane.
+    contention: u8,
+    is_in_transaction: bool,
+    last_was_transaction: bool,
     /// Logged in while the pool was at a limit, and has not blocked since: perhaps the operator.
     is_newcomer: bool,
 }
@@ -27,13 +33,24 @@ impl History {
         self.is_newcomer = true;
     }
 
-    /// A statement outside a transaction counts as a transaction.
-    pub fn record(&mut self, conduct: Conduct, transaction_goes_on: bool) {
+    /// For a request that is not over yet.
+    pub fn note(&mut self, conduct: Conduct) {
         self.is_newcomer &= !conduct.blocked;
         self.transaction_ran_long |= conduct.ran_long;
+        if conduct.waited_for_row {
+            self.contention = CONTENTION_MEMORY;
+        }
+    }
+
+    /// A statement outside a transaction counts as a transaction.
+    pub fn record(&mut self, conduct: Conduct, transaction_goes_on: bool) {
+        self.note(conduct);
+        self.last_was_transaction =
+            std::mem::replace(&mut self.is_in_transaction, transaction_goes_on);
         if transaction_goes_on {
             return;
         }
+        self.contention = self.contention.saturating_sub(1);
         self.credit = match (std::mem::take(&mut self.transaction_ran_long), self.credit) {
             (true, TRUSTED) => 0,
             (true, _) => -1,
@@ -53,6 +70,8 @@ impl History {
             _ if idle.is_holder => Lane::Urgent,
             Priority::High => Lane::High,
             _ if adaptive && self.credit < 0 => Lane::Long,
+            Priority::Auto if adaptive && self.contention > 0 => Lane::Contended,
+            Priority::Auto if adaptive && self.last_was_transaction => Lane::Opening,
             Priority::Auto => Lane::Normal,
             Priority::Low => Lane::Low,
         }
@@ -66,6 +85,7 @@ mod tests {
     const SHORT: Conduct = Conduct {
         ran_long: false,
         blocked: false,
+        waited_for_row: false,
     };
     const LONG: Conduct = Conduct {
         ran_long: true,
@@ -135,6 +155,29 @@ mod tests {
             history.next_lane(idle(Priority::Auto, false), false, false),
             Lane::Normal
         );
+    }
+
+    #[test]
+    fn transactions_and_row_waits_lead_to_the_paced_lanes() {
+        let mut history = History::default();
+        let mut lane_after = |conduct, statements| {
+            (1..=statements).for_each(|step| history.record(conduct, step < statements));
+            history.next_lane(idle(Priority::Auto, false), true, false)
+        };
+        assert_eq!(lane_after(SHORT, 3), Lane::Opening);
+        assert_eq!(lane_after(SHORT, 1), Lane::Normal);
+        assert_eq!(
+            lane_after(
+                Conduct {
+                    waited_for_row: true,
+                    ..SHORT
+                },
+                1
+            ),
+            Lane::Contended
+        );
+        (2..CONTENTION_MEMORY).for_each(|_| assert_eq!(lane_after(SHORT, 3), Lane::Contended));
+        assert_eq!(lane_after(SHORT, 3), Lane::Opening);
     }
 
     #[test]

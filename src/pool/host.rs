@@ -37,8 +37,8 @@ pub trait System: Send + Sync {
 pub trait Poller: Send + Sync {
     fn arm(&self, socket: RawFd, token: u64, is_member: bool) -> io::Result<()>;
     fn remove(&self, socket: RawFd);
-    /// Appends the tokens of ready sockets. May return none, also when told to block.
-    fn poll(&self, tokens: &mut Vec<u64>, block: bool) -> io::Result<()>;
+    /// Appends the tokens of up to `most` ready sockets. May return none, also when told to block.
+    fn poll(&self, tokens: &mut Vec<u64>, most: usize, block: bool) -> io::Result<()>;
     /// Makes one call of `poll`, present or future, return.
     fn interrupt(&self);
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::connection::Connection;
-use super::sync::Fifo;
+use super::pacing::Allowance;
+use super::sync::{self, Fifo};
 use super::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,21 +17,32 @@ pub enum Lane {
     Normal,
     /// Sessions that asked for low priority.
     Low,
+    /// Connections that tend to open a transaction. This and the next are paced.
+    Opening,
+    /// Connections that have lately waited for row locks.
+    Contended,
     /// Connections that have been running long statements. All groups share this lane.
     Long,
 }
 
 impl Lane {
-    pub const ALL: [Lane; 5] = [
+    pub const ALL: [Lane; 7] = [
         Lane::Urgent,
         Lane::High,
         Lane::Normal,
         Lane::Low,
+        Lane::Opening,
+        Lane::Contended,
         Lane::Long,
     ];
+    pub const PACED: [Lane; 2] = [Lane::Opening, Lane::Contended];
     /// How many lanes, from the first, each group has for itself.
-    pub const PER_GROUP: usize = 4;
+    pub const PER_GROUP: usize = 6;
     pub const SHARED: usize = Self::ALL.len() - Self::PER_GROUP;
+
+    pub fn is_paced(self) -> bool {
+        Self::PACED.contains(&self)
+    }
 
     /// Whether it belongs to the high queue, which runs before the low one.
     pub fn is_high(self) -> bool {
@@ -52,26 +64,34 @@ pub struct Head {
     /// The first ticket was queued no earlier than this.
     pub since: Nanos,
     pub served_at: Nanos,
+    pub has_allowance: bool,
 }
 
+/// The fields that every choice reads lie together, and apart from the tickets.
 pub struct Queue {
-    tickets: Fifo<Ticket>,
-    /// The queue cannot be peeked at, so the last ticket out stands in for the next.
+    /// Raised before a push and lowered after a pop, so it is never too low.
+    len: sync::AtomicUsize,
+    /// The tickets cannot be peeked at, so the last one out stands in for the next.
     since: AtomicU64,
     served_at: AtomicU64,
+    /// Used by the paced lanes only.
+    pub allowance: Allowance,
+    tickets: Box<Fifo<Ticket>>,
 }
 
 impl Queue {
     pub fn new() -> Self {
         Self {
-            tickets: Fifo::new(),
+            len: sync::AtomicUsize::new(0),
             since: AtomicU64::new(0),
             served_at: AtomicU64::new(0),
+            allowance: Allowance::default(),
+            tickets: Box::new(Fifo::new()),
         }
     }
 
     pub fn push(&self, ticket: Ticket) {
-        if self.tickets.is_empty() {
+        if self.len.fetch_add(1, Relaxed) == 0 {
             self.since.store(ticket.queued_at, Relaxed);
         }
         self.tickets.push(ticket);
@@ -79,19 +99,21 @@ impl Queue {
 
     pub fn pop(&self, now: Nanos) -> Option<Ticket> {
         let ticket = self.tickets.pop()?;
-        self.since.fetch_max(ticket.queued_at, Relaxed);
+        self.since.store(ticket.queued_at, Relaxed);
         self.served_at.store(now, Relaxed);
+        self.len.fetch_sub(1, Relaxed);
         Some(ticket)
     }
 
     pub fn head(&self) -> Option<Head> {
-        (!self.tickets.is_empty()).then(|| Head {
+        (self.len() > 0).then(|| Head {
             since: self.since.load(Relaxed),
             served_at: self.served_at.load(Relaxed),
+            has_allowance: self.allowance.has_any(),
         })
     }
 
     pub fn len(&self) -> usize {
-        self.tickets.len()
+        self.len.load(Relaxed)
     }
 }

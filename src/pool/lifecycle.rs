@@ -96,7 +96,7 @@ impl Pool {
                 None => state.history.logged_in(),
             }
             if !idle.is_holder {
-                self.gauges.end_transaction(state.transaction.take());
+                self.end_transaction(&mut state);
             }
             let (adaptive, at_limit) = (policy.config.adaptive, policy.is_limited());
             state.next_lane = state.history.next_lane(idle, adaptive, at_limit);
@@ -152,7 +152,7 @@ impl Pool {
 
     fn suspend(self: &Arc<Self>, connection: &Arc<Connection>, conduct: Conduct) {
         let mut state = connection.lock();
-        state.history.record(conduct, true);
+        state.history.note(conduct);
         if std::mem::take(&mut state.resume_pending) {
             self.expedite(connection, &mut state, Task::Request);
         } else {
@@ -164,11 +164,18 @@ impl Pool {
     fn close(&self, connection: &Connection) {
         let mut state = connection.lock();
         state.phase = Phase::Closed;
-        self.gauges.end_transaction(state.transaction.take());
+        self.end_transaction(&mut state);
         self.timers.cancel(connection, &mut state);
         state.home.group.leave(state.home.key);
         drop(state);
         self.forget(connection);
+    }
+
+    fn end_transaction(&self, state: &mut State) {
+        self.gauges.end_transaction(state.transaction.take());
+        if let Some(lane) = state.paced_by.take() {
+            state.home.group.lanes[lane as usize].allowance.earn();
+        }
     }
 
     fn expedite(self: &Arc<Self>, connection: &Arc<Connection>, state: &mut State, task: Task) {

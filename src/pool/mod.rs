@@ -16,9 +16,11 @@ mod lifecycle;
 mod login;
 mod monitor;
 mod observer;
+mod pacing;
 mod patrol;
 mod policy;
 mod recent;
+mod seating;
 mod sighting;
 mod stats;
 mod sync;
@@ -56,7 +58,7 @@ use sync::{Mailbox, Mutex};
 use timers::Timers;
 use warnings::{Warning, Warnings};
 
-pub const MAX_GROUPS: usize = if cfg!(loom) { 2 } else { 1024 };
+pub const MAX_GROUPS: usize = if cfg!(loom) { 2 } else { 512 };
 
 pub struct Pool {
     host: Box<dyn Host>,

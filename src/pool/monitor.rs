@@ -7,7 +7,9 @@ use super::patrol::Patrol;
 use super::policy::Policy;
 use super::time::{MILLISECOND, Nanos, SECOND};
 
-const ADAPTIVE_TICK: Nanos = MILLISECOND;
+const ALERT_TICK: Nanos = MILLISECOND;
+/// While requests flow. Each tick takes the CPU from one of them.
+const CALM_TICK: Nanos = 2 * MILLISECOND;
 /// The classic algorithm only needs to notice the stall limit.
 const CLASSIC_TICK: Nanos = 10 * MILLISECOND;
 /// No timeout is shorter, so a new one never needs to wake the monitor.
@@ -41,13 +43,7 @@ impl Monitor {
         let policy = pool.policy();
         let now = policy.now;
         if now >= self.tick_at {
-            self.tick(pool, &policy);
-            self.tick_at = now
-                + if policy.config.adaptive {
-                    ADAPTIVE_TICK
-                } else {
-                    CLASSIC_TICK
-                };
+            self.tick_at = now + self.tick(pool, &policy);
         }
         let is_draining = pool.is_drained();
         if now >= self.tidy_at || is_draining {
@@ -76,7 +72,9 @@ impl Monitor {
         )
     }
 
-    fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) {
+    /// Returns the time until the next.
+    fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) -> Nanos {
+        let mut is_needed_soon = false;
         for group in pool
             .watched
             .iter_from(0)
@@ -85,10 +83,15 @@ impl Monitor {
             if self.patrols.len() <= group.index {
                 self.patrols.resize_with(group.index + 1, Patrol::default);
             }
-            self.patrols[group.index].visit(pool, group, policy);
+            is_needed_soon |= self.patrols[group.index].visit(pool, group, policy);
         }
         if pool.logins.lack_threads() {
             pool.start_login_thread();
+        }
+        match (policy.config.adaptive, is_needed_soon) {
+            (true, true) => ALERT_TICK,
+            (true, false) => CALM_TICK,
+            (false, _) => CLASSIC_TICK,
         }
     }
 }

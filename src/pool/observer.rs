@@ -2,7 +2,8 @@
 //! waits unreported and never say that a statement will be long.
 
 use super::crew::Role;
-use super::host::{Config, Probe};
+use super::host::Probe;
+use super::policy::Policy;
 use super::time::{MILLISECOND, Nanos};
 
 /// CPU time after which a request leaves the fast lane.
@@ -20,76 +21,47 @@ pub enum Verdict {
 }
 
 /// What earlier ticks saw of one request.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Trace {
-    first_cpu: Nanos,
+    first_cpu: Option<Nanos>,
     last_cpu: Nanos,
-    seen_at: Nanos,
-    advanced_at: Nanos,
+    /// When it was last known to be runnable.
+    alive_at: Nanos,
 }
 
 impl Trace {
-    pub fn new(probe: &dyn Probe, now: Nanos) -> Self {
-        let cpu = probe.cpu_time();
-        Self {
-            first_cpu: cpu,
-            last_cpu: cpu,
-            seen_at: now,
-            advanced_at: now,
-        }
-    }
-
     pub fn judge(
         &mut self,
         probe: &dyn Probe,
         role: Role,
         active_since: Nanos,
-        config: &Config,
-        now: Nanos,
+        policy: &Policy,
     ) -> Verdict {
         let in_fast_lane = role != Role::Long;
-        if config.adaptive {
+        if policy.config.adaptive {
             let cpu = probe.cpu_time();
-            if in_fast_lane && cpu.saturating_sub(self.first_cpu) >= LONG_AFTER {
+            if in_fast_lane && cpu.saturating_sub(*self.first_cpu.get_or_insert(cpu)) >= LONG_AFTER
+            {
                 return Verdict::Long;
             }
-            if self.is_blocked(probe, cpu, in_fast_lane, now) {
-                return Verdict::Blocked;
+            if std::mem::replace(&mut self.last_cpu, cpu) != cpu {
+                self.alive_at = policy.now;
+            }
+            let is_silent = policy.elapsed(self.alive_at.max(active_since)) >= SILENT_FOR;
+            // Long requests preempt each other all the time, and nothing short waits for them.
+            if in_fast_lane || is_silent {
+                // The clock cannot tell blocked from preempted; the run state can.
+                match probe.is_runnable() {
+                    Some(true) => self.alive_at = policy.now,
+                    Some(false) => return Verdict::Blocked,
+                    None if is_silent => return Verdict::Blocked,
+                    None => {}
+                }
             }
         }
-        if in_fast_lane && now.saturating_sub(active_since) >= config.stall_limit {
+        if in_fast_lane && policy.elapsed(active_since) >= policy.config.stall_limit {
             return Verdict::Stalled;
         }
         Verdict::Fine
-    }
-
-    /// The clock is cheap to read but cannot tell blocked from preempted; the run state can.
-    fn is_blocked(
-        &mut self,
-        probe: &dyn Probe,
-        cpu: Nanos,
-        in_fast_lane: bool,
-        now: Nanos,
-    ) -> bool {
-        let used = cpu.saturating_sub(std::mem::replace(&mut self.last_cpu, cpu));
-        let elapsed = now.saturating_sub(std::mem::replace(&mut self.seen_at, now));
-        if used > 0 {
-            self.advanced_at = now;
-        }
-        let is_silent = now.saturating_sub(self.advanced_at) >= SILENT_FOR;
-        // Long requests preempt each other all the time, and nothing short waits for them.
-        let is_suspect = if in_fast_lane {
-            used < elapsed / 2
-        } else {
-            is_silent
-        };
-        if !is_suspect {
-            return false;
-        }
-        let is_runnable = probe.is_runnable();
-        if is_runnable == Some(true) {
-            self.advanced_at = now;
-        }
-        is_runnable.map_or(is_silent, |is_runnable| !is_runnable)
     }
 }

@@ -1,26 +1,31 @@
-//! The monitor's visit to one group: frees seats that are not doing short work, adds seats
-//! while workers keep blocking, and gets queued work moving.
+//! The monitor's visit to one group: frees seats that are not doing short work, adjusts their
+//! number and the pacing, and gets queued work moving.
 
 use std::sync::Arc;
 
 use super::Pool;
-use super::crew::Role;
+use super::crew::{Job, Role};
 use super::follow_up::FollowUps;
 use super::group::Group;
+use super::lane::Lane;
 use super::observer::{Trace, Verdict};
 use super::policy::Policy;
+use super::seating::{Demand, Seating};
 use super::sighting::Sighting;
 use super::stats::Counter;
 use super::time::{MILLISECOND, Nanos};
 use super::warnings::Warning;
 
-const MAX_SEATS: usize = 64;
-/// Added seats go again, an eighth at a time, after this long without an idle CPU.
-const NARROW_AFTER: Nanos = 20 * MILLISECOND;
-/// Reading run states costs about 1% of a tick each, so a busy group is sampled less often.
-const SAMPLE_BUSY_EVERY: Nanos = 8 * MILLISECOND;
+/// A group is held up when every seat is taken and nothing has started for this long.
+const HELD_UP_AFTER: Nanos = MILLISECOND / 2;
+/// In a group that is not held up, a request is left alone for this long.
+const GRACE: Nanos = 40 * MILLISECOND;
+/// Reading a run state costs about 1% of a tick, so a busy group is sampled less often.
+const SAMPLE_BUSY_EVERY: Nanos = 16 * MILLISECOND;
 /// A group stays watched this long after a request, to save waking the monitor for each one.
 const LINGER: Nanos = 5 * MILLISECOND;
+/// So few waiting requests can each have a seat without crowding the CPU.
+const SHORT_BACKLOG: usize = 32;
 
 /// What the monitor remembers of a group between ticks.
 #[derive(Default)]
@@ -28,23 +33,21 @@ pub struct Patrol {
     /// By worker, with the serial of the job traced. A trace outlasts the job's waits.
     traces: Vec<Option<(u64, Trace)>>,
     pub follow_ups: FollowUps,
-    jobs_started: u64,
-    busy_at: Nanos,
-    resized_at: Nanos,
+    seating: Seating,
     sample_after: Nanos,
     was_at_limit: bool,
+    /// For each paced lane, the ticks in a row at which it was held back for nothing.
+    held_ticks: [u32; Lane::PACED.len()],
 }
 
 impl Patrol {
-    pub fn visit(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, policy: &Policy) {
-        let (mut sightings, jobs_started, seats) = group.inspect(|state| {
-            let sightings: Vec<_> = state.crew.active().filter_map(Sighting::of).collect();
-            (sightings, state.crew.jobs_started, state.crew.seats)
-        });
-        let has_moved = std::mem::replace(&mut self.jobs_started, jobs_started) != jobs_started;
-        if has_moved {
-            self.busy_at = policy.now;
-        } else if !group.has_sleeper() {
+    /// Returns whether the group needs another visit soon.
+    pub fn visit(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, policy: &Policy) -> bool {
+        let has_free_seat = group.has_sleeper();
+        let (seats, quiet_for) =
+            group.inspect(|state| (state.crew.seats, policy.elapsed(state.crew.last_started_at)));
+        let is_held_up = !has_free_seat && quiet_for >= HELD_UP_AFTER;
+        if is_held_up {
             // Nobody else is looking at the epoll set, and an idle group could take its work.
             let mut tokens = Vec::new();
             pool.poll(group, &mut tokens, false);
@@ -52,22 +55,43 @@ impl Patrol {
                 .for_each(|ticket| pool.enqueue(group, ticket));
         }
         let has_work = pool.choose(group, policy).is_some();
+        let is_short = pool.backlog(group) <= SHORT_BACKLOG;
+
+        let suspects = sight(group, |role, job| {
+            (is_held_up && role != Role::Long) || policy.elapsed(job.active_since) >= GRACE
+        });
+        let blocked = self.judge(pool, group, &suspects, has_work, policy);
         self.follow_ups.check_due(pool, policy.now);
 
-        let blocked = self.judge(pool, group, &sightings, has_work, policy);
-        sightings.retain(|sighting| sighting.role != Role::Long);
-        let is_starved =
-            has_work && !group.has_sleeper() && self.all_off_cpu(&sightings, blocked, policy);
-        self.resize(pool, group, seats, is_starved, policy);
+        // Long statements keep the CPUs busy whatever the fast lane does.
+        let may_widen = policy.config.adaptive && policy.load.long_running < policy.config.groups;
+        let is_waiting = has_work && !has_free_seat;
+        let lacks_seats = match blocked {
+            _ if !may_widen || has_free_seat => false,
+            0 => has_work && self.all_off_cpu(group, policy),
+            _ => is_short || blocked == suspects.iter().filter(|it| it.role != Role::Long).count(),
+        };
+        let demand = if lacks_seats {
+            Demand::WaitsForSeats
+        } else if is_waiting && !is_short {
+            Demand::WaitsForCpu
+        } else if is_waiting || quiet_for < GRACE {
+            Demand::Met
+        } else {
+            Demand::None
+        };
+        set_seats(pool, group, self.seating.next(seats, demand, policy));
         self.note_limit(pool, group, policy);
+        let has_granted = self.pace(pool, group, policy);
 
         pool.share_backlog(group, policy);
-        if policy.now.saturating_sub(self.busy_at) >= LINGER {
+        if quiet_for >= LINGER {
             group.unwatch_if_quiet(pool);
         }
+        is_held_up || has_granted
     }
 
-    /// Returns how many it found blocked.
+    /// Returns how many in the fast lane it found blocked.
     fn judge(
         &mut self,
         pool: &Arc<Pool>,
@@ -78,25 +102,10 @@ impl Patrol {
     ) -> usize {
         let mut blocked = 0;
         for sighting in sightings {
-            let Sighting {
-                key, role, ref job, ..
-            } = *sighting;
-            if self.traces.len() <= key {
-                self.traces.resize(key + 1, None);
-            }
-            let verdict = match &mut self.traces[key] {
-                Some((serial, trace)) if *serial == job.serial => trace.judge(
-                    sighting.probe(),
-                    role,
-                    job.active_since,
-                    &policy.config,
-                    policy.now,
-                ),
-                other => {
-                    *other = Some((job.serial, Trace::new(sighting.probe(), policy.now)));
-                    Verdict::Fine
-                }
-            };
+            let Sighting { role, ref job, .. } = *sighting;
+            let verdict =
+                self.trace(sighting)
+                    .judge(sighting.probe(), role, job.active_since, policy);
             let (new_role, counter) = match verdict {
                 Verdict::Fine => continue,
                 _ if job.connection.session.is_resident() => (Role::Resident, None),
@@ -117,58 +126,51 @@ impl Patrol {
         blocked
     }
 
-    /// Also catches waits too short to span two ticks, which would leave a CPU mostly idle.
-    fn all_off_cpu(&mut self, fast: &[Sighting], blocked: usize, policy: &Policy) -> bool {
-        // Long statements keep the CPUs busy whatever the fast lane does.
-        let may_be_idle = policy.load.long_running < policy.config.groups;
-        if !policy.config.adaptive
-            || !may_be_idle
-            || fast.is_empty()
-            || (blocked == 0 && policy.now < self.sample_after)
-        {
+    fn trace(&mut self, sighting: &Sighting) -> &mut Trace {
+        if self.traces.len() <= sighting.key {
+            self.traces.resize(sighting.key + 1, None);
+        }
+        let trace = &mut self.traces[sighting.key];
+        trace.take_if(|(serial, _)| *serial != sighting.job.serial);
+        &mut trace
+            .get_or_insert((sighting.job.serial, Trace::default()))
+            .1
+    }
+
+    /// Waits too short to hold the group up can still leave a CPU mostly idle.
+    fn all_off_cpu(&mut self, group: &Group, policy: &Policy) -> bool {
+        if policy.now < self.sample_after {
             return false;
         }
-        let all_off_cpu = blocked == fast.len()
-            || fast
-                .iter()
-                .all(|it| it.probe().is_runnable() == Some(false));
+        let fast = sight(group, |role, _| role != Role::Long);
+        let is_off_cpu = |worker: &Sighting| worker.probe().is_runnable() == Some(false);
+        let all_off_cpu = !fast.is_empty() && fast.iter().rev().all(is_off_cpu);
         if !all_off_cpu {
             self.sample_after = policy.now + SAMPLE_BUSY_EVERY;
         }
         all_off_cpu
     }
 
-    fn resize(
-        &mut self,
-        pool: &Arc<Pool>,
-        group: &Arc<Group>,
-        seats: usize,
-        is_starved: bool,
-        policy: &Policy,
-    ) {
-        // Seats that only poll must not use up the thread limit.
-        let has_room = policy.spare_threads() > seats * policy.config.groups;
-        let wanted = if is_starved && has_room {
-            self.resized_at = policy.now;
-            (seats + seats.div_ceil(2)).min(MAX_SEATS)
-        } else if seats > 1
-            && (!has_room || policy.now.saturating_sub(self.resized_at) >= NARROW_AFTER)
-        {
-            self.resized_at = policy.now;
-            seats - seats.div_ceil(8)
-        } else {
-            seats
-        };
-        // Even with no change, this retries a seat whose thread could not be created.
-        let has_surplus = group.change(pool, |state| {
-            if state.crew.seats > 0 {
-                state.crew.seats = wanted.max(1);
+    /// Returns whether it let more transactions start.
+    fn pace(&mut self, pool: &Pool, group: &Group, policy: &Policy) -> bool {
+        let has_time = pool.queue(group, Lane::Urgent).len() == 0;
+        for (lane, ticks) in Lane::PACED.into_iter().zip(&mut self.held_ticks) {
+            let queue = pool.queue(group, lane);
+            let is_crowded = || {
+                lane == Lane::Contended
+                    && pool
+                        .gauges
+                        .row_waits
+                        .is_crowded(policy.config.groups, policy.now)
+            };
+            if has_time && queue.head().is_some_and(|head| !head.has_allowance) && !is_crowded() {
+                queue.allowance.grant(*ticks);
+                *ticks += 1;
+            } else {
+                *ticks = 0;
             }
-            state.crew.census().seated() > state.crew.seats
-        });
-        if has_surplus {
-            group.wake_sleeper();
         }
+        self.held_ticks != [0; Lane::PACED.len()]
     }
 
     fn note_limit(&mut self, pool: &Pool, group: &Group, policy: &Policy) {
@@ -185,5 +187,28 @@ impl Patrol {
             );
         }
         self.was_at_limit = at_limit;
+    }
+}
+
+/// The wanted among the workers that are believed to be using a CPU, the latest last.
+fn sight(group: &Group, wanted: impl Fn(Role, &Job) -> bool) -> Vec<Sighting> {
+    group.inspect(|state| {
+        let active = state.crew.active();
+        let members =
+            active.filter(|(_, it)| it.job.as_ref().is_some_and(|job| wanted(it.role(), job)));
+        members.filter_map(Sighting::of).collect()
+    })
+}
+
+/// Even with no change, this retries a seat whose thread could not be created.
+fn set_seats(pool: &Arc<Pool>, group: &Arc<Group>, seats: usize) {
+    let has_surplus = group.change(pool, |state| {
+        if state.crew.seats > 0 {
+            state.crew.seats = seats;
+        }
+        state.crew.census().seated() > state.crew.seats
+    });
+    if has_surplus {
+        group.wake_sleeper();
     }
 }

@@ -6,6 +6,7 @@ use super::time::{MILLISECOND, Nanos, SECOND};
 
 /// An overdue lane gets one turn in this time while the high queue has work.
 pub const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
+const STANDING_QUEUE: Nanos = 5 * MILLISECOND;
 /// Scales how long the long lane may stand still before it lets one more in.
 const LONG_PATIENCE: Nanos = 5 * MILLISECOND;
 /// During a flood, a request that has waited this long is taken to be part of it.
@@ -121,8 +122,18 @@ impl Policy {
         match lane {
             Lane::Urgent => true,
             Lane::Long => has_room && self.admits_long(head),
+            Lane::Opening | Lane::Contended => has_room && !self.holds_back(head),
             Lane::High | Lane::Normal | Lane::Low => has_room,
         }
+    }
+
+    /// Whether a paced lane waits for an allowance. Pacing begins only once a queue stands, and
+    /// gives way to the operator's own limit.
+    pub fn holds_back(&self, head: Head) -> bool {
+        !head.has_allowance
+            && self.config.max_transactions == 0
+            && self.elapsed(head.since) >= STANDING_QUEUE
+            && self.elapsed(head.served_at) < KICKUP_INTERVAL
     }
 
     /// Patience grows with the square of those running, so their number grows only with the
@@ -137,13 +148,15 @@ impl Policy {
         let patience = match lane {
             Lane::Urgent | Lane::High => return false,
             // These clients did not ask to wait, so our own preference must not stall them.
-            Lane::Normal if self.config.adaptive => self.config.kickup_timer.min(KICKUP_INTERVAL),
+            Lane::Normal | Lane::Opening | Lane::Contended if self.config.adaptive => {
+                self.config.kickup_timer.min(KICKUP_INTERVAL)
+            }
             _ => self.config.kickup_timer,
         };
         self.elapsed(head.since) >= patience && self.elapsed(head.served_at) >= KICKUP_INTERVAL
     }
 
-    fn elapsed(&self, since: Nanos) -> Nanos {
+    pub fn elapsed(&self, since: Nanos) -> Nanos {
         self.now.saturating_sub(since)
     }
 }

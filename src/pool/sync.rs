@@ -54,14 +54,6 @@ mod real {
                 .find(|attempt| !attempt.is_retry())
                 .and_then(Steal::success)
         }
-
-        pub fn len(&self) -> usize {
-            self.0.len()
-        }
-
-        pub fn is_empty(&self) -> bool {
-            self.0.is_empty()
-        }
     }
 }
 
@@ -70,7 +62,6 @@ mod model {
     pub use loom::sync::MutexGuard;
     pub use loom::sync::atomic::{AtomicU64, AtomicUsize, fence};
 
-    use super::Ordering::Relaxed;
     use std::collections::VecDeque;
     use std::time::Duration;
 
@@ -112,40 +103,20 @@ mod model {
         }
     }
 
-    /// loom cannot see inside crossbeam. The length is relaxed so that a missing fence shows.
-    pub struct Fifo<T> {
-        items: std::sync::Mutex<VecDeque<T>>,
-        len: AtomicUsize,
-    }
+    /// loom cannot see inside crossbeam. This orders nothing in the model, so a missing fence shows.
+    pub struct Fifo<T>(std::sync::Mutex<VecDeque<T>>);
 
     impl<T> Fifo<T> {
         pub fn new() -> Self {
-            Self {
-                items: std::sync::Mutex::default(),
-                len: AtomicUsize::new(0),
-            }
+            Self(std::sync::Mutex::default())
         }
 
         pub fn push(&self, item: T) {
-            self.items.lock().unwrap().push_back(item);
-            self.len.fetch_add(1, Relaxed);
+            self.0.lock().unwrap().push_back(item);
         }
 
         pub fn pop(&self) -> Option<T> {
-            let taken = self
-                .len
-                .fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1));
-            taken
-                .ok()
-                .and_then(|_| self.items.lock().unwrap().pop_front())
-        }
-
-        pub fn len(&self) -> usize {
-            self.len.load(Relaxed)
-        }
-
-        pub fn is_empty(&self) -> bool {
-            self.len() == 0
+            self.0.lock().unwrap().pop_front()
         }
     }
 }

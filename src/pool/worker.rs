@@ -1,6 +1,7 @@
 //! A worker thread: find a request, run it, and keep or give up the seat.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Pool;
@@ -9,19 +10,21 @@ use super::group::Group;
 use super::host::{Probe, Task, Wait};
 use super::lane::{Lane, Ticket};
 use super::observer::LONG_AFTER;
-use super::policy::Policy;
+use super::policy::{Choice, Policy};
+use super::recent::Entry;
 use super::stats::Counter;
 use super::sync::thread_local;
+use super::time::{MILLISECOND, Nanos};
 
 /// A busy worker compares queues with another group once in this many requests.
 const BALANCE_EVERY: usize = 8;
 
 /// A worker's place in the pool.
-#[derive(Clone)]
 struct Post {
     pool: Arc<Pool>,
     group: Arc<Group>,
     key: usize,
+    row_wait: Cell<Option<Entry>>,
 }
 
 impl Post {
@@ -29,31 +32,63 @@ impl Post {
         self.group
             .change(&self.pool, |state| edit(&mut state.crew, self.key))
     }
+
+    fn begin_row_wait(&self) {
+        self.end_row_wait();
+        let (row_waits, now) = (&self.pool.gauges.row_waits, self.pool.system.now());
+        if row_waits.is_crowded(self.pool.config().groups, now) {
+            self.pool
+                .queue(&self.group, Lane::Contended)
+                .allowance
+                .forfeit();
+        }
+        self.row_wait.set(Some(row_waits.begin(now)));
+    }
+
+    fn end_row_wait(&self) {
+        if let Some(entry) = self.row_wait.take() {
+            self.pool
+                .gauges
+                .row_waits
+                .end(entry, self.pool.system.now());
+        }
+    }
 }
 
 thread_local! {
-    static POST: RefCell<Option<Post>> = const { RefCell::new(None) };
+    static POST: RefCell<Option<Rc<Post>>> = const { RefCell::new(None) };
 }
 
 fn if_worker(action: impl FnOnce(&Post)) {
     // The server's own threads may get here while their thread-locals are being destroyed.
-    let _ = POST.try_with(|post| post.borrow().as_ref().map(action));
+    let _ = POST.try_with(|post| post.borrow().as_deref().map(action));
 }
 
 /// The calling thread is about to block: if it is a worker, its seat goes to another.
 pub fn begin_wait(wait: Wait) {
-    if_worker(|post| post.change(|crew, key| crew.begin_wait(key, wait == Wait::Resident)));
+    if_worker(|post| {
+        if wait == Wait::RowLock {
+            post.begin_row_wait();
+        }
+        post.change(|crew, key| crew.begin_wait(key, wait));
+    });
 }
 
 pub fn end_wait() {
     if_worker(|post| {
+        post.end_row_wait();
         let now = post.pool.system.now();
         post.change(|crew, key| crew.end_wait(key, now));
     });
 }
 
 pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) {
-    let post = Post { pool, group, key };
+    let post = Rc::new(Post {
+        pool,
+        group,
+        key,
+        row_wait: Cell::new(None),
+    });
     POST.with(|own| own.replace(Some(post.clone())));
     let probe = worker
         .probe
@@ -62,6 +97,7 @@ pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) 
         post: &post,
         probe: &**probe,
         tokens: Vec::new(),
+        polled_at: 0,
         picks: 0,
     };
     let finished = post.pool.catch_panic(|| {
@@ -82,6 +118,7 @@ struct Shift<'a> {
     post: &'a Post,
     probe: &'a dyn Probe,
     tokens: Vec<u64>,
+    polled_at: Nanos,
     picks: usize,
 }
 
@@ -89,12 +126,18 @@ impl Shift<'_> {
     fn work_while_seated(&mut self) {
         let Post { pool, group, .. } = self.post;
         let mut policy = pool.policy();
-        loop {
-            let ticket = match self.take_pressing(&policy) {
-                Some(ticket) => Some(ticket),
-                None => {
-                    let lone = self.poll(&mut policy);
-                    if !self.keeps_seat(&policy) {
+        let mut is_seated = true;
+        while is_seated {
+            let ticket = match pool.choose(group, &policy) {
+                Some(choice) if !self.must_poll_before(choice, &policy) => {
+                    self.take(choice, &policy)
+                }
+                choice => {
+                    let lone = self.poll(choice.is_some(), &mut policy);
+                    if !self
+                        .post
+                        .change(|crew, key| crew.seat_or_rest(key, &policy))
+                    {
                         lone.into_iter()
                             .for_each(|ticket| pool.enqueue(group, ticket));
                         break;
@@ -102,55 +145,53 @@ impl Shift<'_> {
                     lone.or_else(|| self.take_any(&policy))
                 }
             };
-            let Some((task, ticket)) =
-                ticket.and_then(|ticket| Some((ticket.claim(&pool.gauges, &policy)?, ticket)))
-            else {
-                continue;
-            };
-            pool.share_backlog(group, &policy);
-            policy = self.serve(task, ticket, &policy);
-            if !self.keeps_seat(&policy) {
-                break;
+            if let Some(ticket) = ticket
+                && let Some(task) = ticket.claim(&pool.gauges, &policy)
+            {
+                pool.share_backlog(group, &policy);
+                is_seated = self.serve(task, ticket, &mut policy);
             }
         }
         // Our leaving may have lifted a limit, or used up a wake-up meant for a sleeper.
         pool.share_backlog(group, &pool.policy());
     }
 
-    fn keeps_seat(&self, policy: &Policy) -> bool {
-        self.post
-            .change(|crew, key| crew.seat_or_rest(key, policy.config.oversubscribe, policy.now))
-    }
-
-    /// Work that nothing in the epoll set could outrank.
-    fn take_pressing(&self, policy: &Policy) -> Option<Ticket> {
-        let Post { pool, group, .. } = self.post;
-        let choice = pool
-            .choose(group, policy)
-            .filter(|it| it.lane.is_high() || it.is_kickup)?;
-        pool.take(group, choice, policy)
+    /// What has arrived since the last poll may outrank the choice.
+    fn must_poll_before(&self, choice: Choice, policy: &Policy) -> bool {
+        let poll_interval = match choice.lane {
+            _ if choice.is_kickup => return false,
+            Lane::Urgent | Lane::High => return false,
+            // Transactions that start together commit together, and share a flush.
+            Lane::Opening => MILLISECOND,
+            Lane::Normal | Lane::Low => MILLISECOND / 4,
+            Lane::Contended | Lane::Long => 0,
+        };
+        policy.elapsed(self.polled_at) >= poll_interval
     }
 
     /// Queues what has arrived, after sleeping for it if there is nothing else to do. A request
     /// that has the group to itself is returned instead, and touches no queue.
-    fn poll(&mut self, policy: &mut Policy) -> Option<Ticket> {
+    fn poll(&mut self, has_work: bool, policy: &mut Policy) -> Option<Ticket> {
         let Post { pool, group, .. } = self.post;
-        if self.sees_work(policy) {
+        if has_work || self.sees_victim(policy) {
             pool.poll(group, &mut self.tokens, false);
         } else {
             group.as_sleeper(|| {
                 if self.may_steal(policy) {
                     pool.idle.insert(group.index);
                 }
-                if pool.has_queued(group) {
-                    // A limit holds it back, and only the monitor notices when that yields.
+                let has_queued = pool.has_queued(group);
+                if has_queued {
+                    // A limit may hold it back, and only the monitor notices when that yields.
                     group.watch(pool);
                 }
-                let block = !self.sees_work(policy);
+                let has_work = has_queued && pool.choose(group, policy).is_some();
+                let block = !has_work && !self.sees_victim(policy);
                 pool.poll(group, &mut self.tokens, block);
             });
         }
         *policy = pool.policy();
+        self.polled_at = policy.now;
         let is_alone = self.tokens.len() == 1
             && policy.spare_threads() > 1
             && !policy.at_limit()
@@ -166,10 +207,9 @@ impl Shift<'_> {
         lone
     }
 
-    fn sees_work(&self, policy: &Policy) -> bool {
+    fn sees_victim(&self, policy: &Policy) -> bool {
         let Post { pool, group, .. } = self.post;
-        pool.choose(group, policy).is_some()
-            || (self.may_steal(policy) && pool.victims(group).next().is_some())
+        self.may_steal(policy) && pool.victims(group).next().is_some()
     }
 
     /// A group that a resize has left over only serves the connections that it still has.
@@ -179,9 +219,14 @@ impl Shift<'_> {
 
     fn take_any(&mut self, policy: &Policy) -> Option<Ticket> {
         let Post { pool, group, .. } = self.post;
-        let Some(choice) = pool.choose(group, policy) else {
-            return self.may_steal(policy).then(|| pool.steal(group, policy))?;
-        };
+        match pool.choose(group, policy) {
+            Some(choice) => self.take(choice, policy),
+            None => self.may_steal(policy).then(|| pool.steal(group, policy))?,
+        }
+    }
+
+    fn take(&mut self, choice: Choice, policy: &Policy) -> Option<Ticket> {
+        let Post { pool, group, .. } = self.post;
         if !choice.lane.is_high() && self.may_steal(policy) {
             if self.picks.is_multiple_of(BALANCE_EVERY)
                 && let Some(ticket) = pool.help_slower(group, self.picks / BALANCE_EVERY, policy)
@@ -193,8 +238,8 @@ impl Shift<'_> {
         pool.take(group, choice, policy)
     }
 
-    /// Returns the policy as it is afterwards.
-    fn serve(&self, task: Task, ticket: Ticket, policy: &Policy) -> Policy {
+    /// Brings `policy` up to date, and returns whether the worker still has a seat.
+    fn serve(&self, task: Task, ticket: Ticket, policy: &mut Policy) -> bool {
         let Post { pool, group, .. } = self.post;
         let Ticket {
             connection, lane, ..
@@ -205,17 +250,20 @@ impl Shift<'_> {
             .change(|crew, key| crew.start(key, connection.clone(), is_long, policy.now));
         let cpu_before = is_long.then(|| self.probe.cpu_time());
         let outcome = pool.catch_panic(|| connection.session.serve(task));
-        let mut conduct = self.post.change(Crew::finish);
+
+        self.post.end_row_wait();
+        *policy = pool.policy();
+        let (mut conduct, is_seated) = self
+            .post
+            .change(|crew, key| (crew.finish(key), crew.seat_or_rest(key, policy)));
         if let Some(before) = cpu_before {
             conduct.ran_long = self.probe.cpu_time().saturating_sub(before) >= LONG_AFTER;
         }
-        let policy = pool.policy();
-        pool.settle(&connection, outcome, Some(conduct), &policy);
-        // Ending a transaction may have made room for the next.
-        if policy.at_limit() {
-            pool.policy()
-        } else {
-            policy
+        pool.settle(&connection, outcome, Some(conduct), policy);
+        if policy.at_limit() || is_long {
+            // This request's end may have made room for the next.
+            *policy = pool.policy();
         }
+        is_seated
     }
 }

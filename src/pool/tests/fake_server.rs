@@ -41,6 +41,8 @@ pub enum Statement {
     /// This and the next last until `Client::release`.
     Reported(Wait),
     Unreported(Activity),
+    /// Takes a release for each half.
+    BlockThenCompute,
     /// Begins a wait twice, and never ends it.
     UnbalancedWaits,
     /// Answers after `Pool::resume`, which `Client::resume` calls.
@@ -216,6 +218,10 @@ impl Client {
                 end_wait();
             }
             Statement::Unreported(activity) => self.linger(activity),
+            Statement::BlockThenCompute => {
+                self.linger(Activity::Asleep);
+                self.linger(Activity::Computing);
+            }
             Statement::UnbalancedWaits => [Wait::Other; 2].into_iter().for_each(begin_wait),
             Statement::Begin | Statement::Commit => {
                 self.dialogue.lock().is_holder = statement == Statement::Begin

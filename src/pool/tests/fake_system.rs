@@ -140,14 +140,14 @@ impl Poller for FakePoller {
             .update(|state| state.armed = None);
     }
 
-    fn poll(&self, tokens: &mut Vec<u64>, block: bool) -> io::Result<()> {
+    fn poll(&self, tokens: &mut Vec<u64>, most: usize, block: bool) -> io::Result<()> {
         self.machine.calls.polls.fetch_add(1, Relaxed);
         self.machine.poll_fault.check()?;
         let mut ready = self.events.ready.lock();
         while block && ready.is_empty() {
             ready = self.events.posted.wait(ready, None);
         }
-        let count = ready.len().min(BATCH);
+        let count = ready.len().min(most).min(BATCH);
         tokens.extend(ready.drain(..count).flatten());
         if !ready.is_empty() {
             self.events.posted.notify_one();

@@ -19,6 +19,7 @@ fn choose(config: Config, load: Load, lanes: &[(Lane, Nanos, Nanos)]) -> Option<
         Some(Head {
             since: ago(waited),
             served_at: ago(unserved),
+            has_allowance: false,
         })
     });
     Policy {
@@ -44,6 +45,28 @@ fn low_work_ages_upward_at_a_bounded_rate() {
     ] {
         let chosen = choose(config, Load::default(), &[(Urgent, 1, 0), waiting]);
         assert_eq!(chosen, Some(expected), "{waiting:?}");
+    }
+}
+
+#[test]
+fn a_paced_lane_waits_for_an_allowance_only_while_its_queue_stands() {
+    let manual = Config {
+        max_transactions: 100,
+        ..DEFAULTS
+    };
+    for (config, waiting, is_admitted) in [
+        (DEFAULTS, (Opening, 4, 0), true),
+        (DEFAULTS, (Opening, 5, 0), false),
+        (DEFAULTS, (Contended, 900, 9), false),
+        (DEFAULTS, (Contended, 900, 10), true),
+        (DEFAULTS, (Normal, 900, 0), true),
+        (manual, (Opening, 900, 0), true),
+    ] {
+        assert_eq!(
+            choose(config, Load::default(), &[waiting]).is_some(),
+            is_admitted,
+            "{waiting:?}"
+        );
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::fake_server::{Client, Statement, World};
 use super::fake_system::Activity;
 use crate::pool::connection::Phase;
-use crate::pool::{MILLISECOND, Role};
+use crate::pool::{Lane, MILLISECOND, Role};
 
 /// Lets other threads run. A yield would cost a whole time slice on a busy machine.
 pub fn pause() {
@@ -70,6 +70,13 @@ impl World {
                         && self.pool.choose(group, &self.pool.policy()).is_none())
             })
         });
+    }
+
+    #[track_caller]
+    pub fn settle_with_backlog(&self, lane: Lane, length: usize) {
+        eventually(|| self.pool.queued(lane) <= length);
+        self.settle();
+        assert_eq!(self.pool.queued(lane), length);
     }
 
     pub fn take_started(&self) -> Vec<i32> {

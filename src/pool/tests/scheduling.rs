@@ -131,7 +131,7 @@ fn known_long_statements_are_bounded_and_short_ones_pass_them() {
     let (short, heavy) = (world.connect(), world.clients(12));
     for client in &heavy {
         world.start(client, Unreported(Computing));
-        world.ticks(3);
+        world.ticks(5);
         assert_eq!(world.workers(Role::Long), 1);
         client.release();
         world.wait_until_parked(client);
@@ -145,10 +145,10 @@ fn known_long_statements_are_bounded_and_short_ones_pass_them() {
 
     // The limit yields to statements that never end, ever more slowly.
     world.settle();
-    world.ticks(80);
+    world.ticks(82);
     eventually(|| world.workers(Role::Long) == 5);
     world.settle();
-    world.ticks(124);
+    world.ticks(120);
     assert_eq!(world.pool.queued(Lane::Long), 7);
     world.finish();
 }
@@ -216,7 +216,7 @@ fn at_the_thread_limit_holders_and_newcomers_run_and_the_rest_trickle() {
     world.settle();
     world.ticks(499);
     assert_eq!(world.pool.queued(Lane::Normal), 7);
-    world.ticks(1);
+    world.ticks(3);
     eventually(|| {
         (
             world.workers(Role::Waiting),
@@ -263,7 +263,7 @@ fn the_transaction_limit_forgets_old_transactions() {
     world.settle();
     world.ticks(999);
     assert_eq!(world.pool.queued(Lane::Normal), 1);
-    world.ticks(1001);
+    world.ticks(1003);
     clients[3].wait_for_answers(1);
     world.finish();
 }
@@ -338,5 +338,76 @@ fn after_uninstall_the_threads_leave_with_the_last_connection() {
     world.pool.set_serving(true);
     let client = world.try_admit().unwrap();
     world.run(&client, Quick);
+    world.finish();
+}
+
+#[test]
+fn seats_are_added_while_requests_block_and_go_when_that_stops() {
+    let mut world = World::new(DEFAULTS);
+    let clients = world.clients(20);
+    let mut next = clients.iter();
+    for seats in [1, 2, 3, 5] {
+        next.by_ref()
+            .take(seats)
+            .for_each(|client| world.start(client, Unreported(Asleep)));
+        world.tick(2 * MILLISECOND);
+    }
+    // Eight more block at once, with no help from the monitor.
+    next.take(8)
+        .for_each(|client| world.start(client, Unreported(Asleep)));
+    assert_eq!(
+        (world.workers(Role::Blocked), world.workers(Role::Running)),
+        (11, 8)
+    );
+
+    clients.iter().for_each(|client| client.release());
+    eventually(|| {
+        world.ticks(1);
+        world.pool.census().engaged() == 1
+    });
+    world.finish();
+}
+
+#[test]
+fn a_blocked_worker_that_goes_on_to_compute_counts_as_long() {
+    let mut world = World::new(DEFAULTS);
+    let client = world.connect();
+    world.start(&client, BlockThenCompute);
+    world.ticks(2);
+    assert_eq!(world.workers(Role::Blocked), 1);
+    client.release();
+    client.wait_for(|dialogue| dialogue.begun == 2);
+    world.ticks(10);
+    assert_eq!(
+        (world.workers(Role::Blocked), world.workers(Role::Long)),
+        (0, 1)
+    );
+    world.finish();
+}
+
+#[test]
+fn behind_a_standing_queue_a_transaction_starts_as_another_ends() {
+    let mut world = World::new(DEFAULTS);
+    let (blocker, reader, clients) = (world.connect(), world.connect(), world.clients(60));
+    for client in &clients {
+        world.run(client, Begin);
+        world.run(client, Commit);
+    }
+    world.occupy(&blocker);
+    clients.iter().for_each(|client| client.send(Begin));
+    world.ticks(8);
+    blocker.release();
+    world.settle_with_backlog(Lane::Opening, 59);
+
+    // Others are not held back, and each end lets one more in.
+    world.run(&reader, Quick);
+    world.run(&clients[0], Commit);
+    world.settle_with_backlog(Lane::Opening, 58);
+
+    // With nothing else to do, the group lets in more and more.
+    eventually(|| {
+        world.ticks(1);
+        world.pool.queued(Lane::Opening) == 0
+    });
     world.finish();
 }

@@ -1,0 +1,78 @@
+//! Finds the number of open transactions at run time.
+//!
+//! Under overload fewer open transactions finish more: their state stays in cache, and fewer
+//! wait for each other's locks. So while a queue stands, one starts only as another ends. The
+//! monitor allows more for as long as that leaves the group with nothing better to do.
+
+use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering::Relaxed};
+
+use super::recent::{Entry, Recent};
+use super::time::{MILLISECOND, Nanos};
+
+/// Starts that can be saved up. Any more are lost, which is how the number open comes down.
+const BURST: isize = 32;
+
+/// How many transactions a paced lane may start now.
+#[derive(Default)]
+pub struct Allowance(AtomicIsize);
+
+impl Allowance {
+    pub fn has_any(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+
+    pub fn spend(&self) {
+        self.0.update(Relaxed, Relaxed, |left| (left - 1).max(0));
+    }
+
+    /// Takes back a start that is yet to be earned.
+    pub fn forfeit(&self) {
+        self.0
+            .update(Relaxed, Relaxed, |left| (left - 1).max(-BURST));
+    }
+
+    pub fn earn(&self) {
+        self.0
+            .update(Relaxed, Relaxed, |left| left + isize::from(left < BURST));
+    }
+
+    /// Grows by a quarter for each tick in a row, so that a client's hiccup lets few in, and
+    /// clients that are slow by nature soon have all they need.
+    pub fn grant(&self, ticks_in_a_row: u32) {
+        self.0.fetch_max(
+            1.25_f32.powi(ticks_in_a_row.min(32) as i32) as isize,
+            Relaxed,
+        );
+    }
+}
+
+/// Waiters, beyond one for each group, that are enough to keep a few hot rows busy.
+const CROWD: usize = 6;
+/// Waits older than this are for a transaction that is not busy, so pacing would not shorten them.
+const ROW_WAIT_WINDOW: Nanos = 200 * MILLISECOND;
+/// With no lock granted for this long, those held back are no worse off waiting inside.
+const STUCK_AFTER: Nanos = 50 * MILLISECOND;
+
+/// The workers that wait for row locks, in the whole pool.
+#[derive(Default)]
+pub struct RowWaits {
+    waiting: Recent,
+    ended_at: AtomicU64,
+}
+
+impl RowWaits {
+    pub fn begin(&self, now: Nanos) -> Entry {
+        self.waiting.enter(now, ROW_WAIT_WINDOW)
+    }
+
+    pub fn end(&self, entry: Entry, now: Nanos) {
+        self.waiting.leave(entry);
+        self.ended_at.store(now, Relaxed);
+    }
+
+    /// Locks are changing hands, and enough already wait for them to keep them busy.
+    pub fn is_crowded(&self, groups: usize, now: Nanos) -> bool {
+        now.saturating_sub(self.ended_at.load(Relaxed)) < STUCK_AFTER
+            && self.waiting.count(now, ROW_WAIT_WINDOW) >= CROWD + groups
+    }
+}

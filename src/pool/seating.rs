@@ -1,0 +1,50 @@
+//! How many seats a group has.
+//!
+//! Freeing one seat for each unreported block costs a millisecond and a hand-off. When most
+//! requests block, as commits do with a binlog, spare seats cost neither.
+
+use super::policy::Policy;
+use super::time::{MILLISECOND, Nanos};
+
+const MAX_SEATS: usize = 96;
+/// Seats go an eighth at a time: quickly while they compete for the CPU, slowly while they are free.
+const NARROW_WHEN_BUSY: Nanos = 20 * MILLISECOND;
+const NARROW_WHEN_FREE: Nanos = 500 * MILLISECOND;
+
+/// A group's requests at one tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    None,
+    Met,
+    /// Blocked workers have taken every seat.
+    WaitsForSeats,
+    WaitsForCpu,
+}
+
+#[derive(Default)]
+pub struct Seating {
+    changed_at: Nanos,
+    met_at: Nanos,
+}
+
+impl Seating {
+    pub fn next(&mut self, seats: usize, demand: Demand, policy: &Policy) -> usize {
+        let held_for = policy.now.saturating_sub(self.changed_at);
+        let busy_for = held_for.min(policy.now.saturating_sub(self.met_at));
+        if demand == Demand::Met {
+            self.met_at = policy.now;
+        }
+        // Seats that only poll must not use up the thread limit.
+        let has_room = policy.spare_threads() > seats * policy.config.groups;
+        let next = match demand {
+            Demand::None => 1,
+            Demand::WaitsForSeats if has_room => seats + seats.div_ceil(2),
+            _ if !has_room || busy_for >= NARROW_WHEN_BUSY || held_for >= NARROW_WHEN_FREE => {
+                seats - seats.div_ceil(8)
+            }
+            _ => return seats.max(1),
+        };
+        self.changed_at = policy.now;
+        next.clamp(1, MAX_SEATS)
+    }
+}
