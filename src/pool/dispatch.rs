@@ -1,6 +1,7 @@
 //! Moves tickets: from a group's epoll set to the lanes, and from the lanes to any worker.
 
 use super::Pool;
+use super::effort::{self, Effort};
 use super::group::Group;
 use super::lane::{Lane, Queue, Ticket};
 use super::policy::{Choice, Heads, Policy};
@@ -106,6 +107,7 @@ impl Pool {
     /// Takes the next ticket of some group that has a backlog.
     pub(super) fn steal(&self, thief: &Group, policy: &Policy) -> Option<Ticket> {
         self.victims(thief).find_map(|victim| {
+            effort::note(Effort::StealAttempt);
             let Some(choice) = self.choose(victim, policy) else {
                 self.backlogged.remove(victim.index);
                 return None;
@@ -125,6 +127,7 @@ impl Pool {
             let head = self.queue(group, Lane::Normal).head();
             head.map_or(0, |head| policy.now.saturating_sub(head.since))
         };
+        effort::note(Effort::StealAttempt);
         let victim = self.group(rotation % policy.config.groups)?;
         if wait(victim) <= 2 * wait(thief) + IMBALANCE {
             return None;

@@ -1,7 +1,10 @@
 //! The queues of requests that are ready to run.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 
 use super::connection::Connection;
 use super::pacing::Allowance;
@@ -69,7 +72,8 @@ pub struct Head {
 
 /// The fields that every choice reads lie together, and apart from the tickets.
 pub struct Queue {
-    /// Raised before a push and lowered after a pop, so it is never too low.
+    /// Raised after a push and lowered before a pop, so that nobody spins on a ticket that a
+    /// preempted thread has yet to put in, or has already taken.
     len: sync::AtomicUsize,
     /// The tickets cannot be peeked at, so the last one out stands in for the next.
     since: AtomicU64,
@@ -91,17 +95,22 @@ impl Queue {
     }
 
     pub fn push(&self, ticket: Ticket) {
-        if self.len.fetch_add(1, Relaxed) == 0 {
+        if self.len() == 0 {
             self.since.store(ticket.queued_at, Relaxed);
         }
         self.tickets.push(ticket);
+        // Pairs with the acquire in `pop`.
+        self.len.fetch_add(1, Release);
     }
 
     pub fn pop(&self, now: Nanos) -> Option<Ticket> {
+        self.len
+            .fetch_update(Acquire, Relaxed, |len| len.checked_sub(1))
+            .ok()?;
         let ticket = self.tickets.pop()?;
         self.since.store(ticket.queued_at, Relaxed);
         self.served_at.store(now, Relaxed);
-        self.len.fetch_sub(1, Relaxed);
+
         Some(ticket)
     }
 

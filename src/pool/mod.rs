@@ -5,6 +5,7 @@
 mod connection;
 mod crew;
 mod dispatch;
+mod effort;
 mod follow_up;
 mod gauges;
 mod group;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Pool;
 use super::crew::{Job, Role};
+use super::effort::{self, Effort};
 use super::follow_up::FollowUps;
 use super::group::Group;
 use super::lane::Lane;
@@ -43,6 +44,7 @@ pub struct Patrol {
 impl Patrol {
     /// Returns whether the group needs another visit soon.
     pub fn visit(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, policy: &Policy) -> bool {
+        effort::note(Effort::MonitorVisit);
         let has_free_seat = group.has_sleeper();
         let (seats, quiet_for) =
             group.inspect(|state| (state.crew.seats, policy.elapsed(state.crew.last_started_at)));

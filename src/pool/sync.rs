@@ -10,12 +10,28 @@ use super::time::Nanos;
 
 #[cfg(not(loom))]
 mod real {
-    pub use parking_lot::{Mutex, MutexGuard};
+    pub use parking_lot::MutexGuard;
     pub use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
     pub use std::thread_local;
 
     use crossbeam_deque::{Injector, Steal};
     use std::time::Duration;
+
+    use crate::pool::effort::{self, Effort};
+
+    #[derive(Default)]
+    pub struct Mutex<T>(parking_lot::Mutex<T>);
+
+    impl<T> Mutex<T> {
+        pub fn new(value: T) -> Self {
+            Self(parking_lot::Mutex::new(value))
+        }
+
+        pub fn lock(&self) -> MutexGuard<'_, T> {
+            effort::note(Effort::Lock);
+            self.0.lock()
+        }
+    }
 
     #[derive(Default)]
     pub struct Condvar(parking_lot::Condvar);

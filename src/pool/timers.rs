@@ -7,11 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::connection::{Connection, State};
-use super::sync::Mutex;
+use super::effort::{self, Effort};
+use super::sync::{Mutex, MutexGuard};
 use super::time::Nanos;
 
+/// By due time and connection number.
+type Entries = BTreeMap<(Nanos, u64), Arc<Connection>>;
+
 #[derive(Default)]
-pub struct Timers(Mutex<BTreeMap<(Nanos, u64), Arc<Connection>>>);
+pub struct Timers(Mutex<Entries>);
 
 impl Timers {
     /// Makes sure that the connection comes up at or before its deadline.
@@ -19,25 +23,29 @@ impl Timers {
         if state.timer.is_none_or(|due| due > state.deadline) {
             self.cancel(connection, state);
             state.timer = Some(state.deadline);
-            self.0
-                .lock()
+            self.entries()
                 .insert((state.deadline, connection.number), connection.clone());
         }
     }
 
     pub fn cancel(&self, connection: &Connection, state: &mut State) {
         if let Some(due) = state.timer.take() {
-            self.0.lock().remove(&(due, connection.number));
+            self.entries().remove(&(due, connection.number));
         }
     }
 
     pub fn pop_due(&self, now: Nanos) -> Option<(Nanos, Arc<Connection>)> {
-        let mut entries = self.0.lock();
+        let mut entries = self.entries();
         let first = entries.first_entry().filter(|entry| entry.key().0 <= now)?;
         Some((first.key().0, first.remove()))
     }
 
     pub fn next_due(&self) -> Option<Nanos> {
-        self.0.lock().first_key_value().map(|((due, _), _)| *due)
+        self.entries().first_key_value().map(|((due, _), _)| *due)
+    }
+
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        effort::note(Effort::TimerOperation);
+        self.0.lock()
     }
 }

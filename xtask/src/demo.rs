@@ -67,11 +67,14 @@ pub fn run(options: &Options) -> Result<()> {
     add("statements a second", |seen| {
         format!("{:.0}", seen.report.statements_per_second())
     });
-    add("median latency", |seen| {
+    add("median of a statement", |seen| {
         time(milliseconds(seen.report.latencies.median()))
     });
-    add("p99 latency", |seen| {
+    add("p99 of a statement", |seen| {
         time(milliseconds(seen.report.latencies.p99()))
+    });
+    add("p99 of a whole transaction", |seen| {
+        time(milliseconds(seen.report.script_latencies.p99()))
     });
     add("starved connections", |seen| {
         seen.report.starved.to_string()

@@ -13,4 +13,6 @@ mod random;
 #[cfg(not(loom))]
 mod rig;
 #[cfg(not(loom))]
+mod scale;
+#[cfg(not(loom))]
 mod scheduling;

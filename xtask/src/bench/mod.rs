@@ -3,6 +3,7 @@
 pub mod contender;
 pub mod display;
 pub mod meters;
+mod scale;
 mod spread;
 mod stalls;
 mod throughput;
@@ -25,11 +26,14 @@ pub struct Args {
 enum Other {
     /// Time a bystander's statements while other clients make trouble
     Stalls(stalls::Options),
+    /// Count the scheduler's work for each statement with up to 64 groups and 100,000 connections
+    Scale,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     match &args.other {
         Some(Other::Stalls(options)) => stalls::run(options),
+        Some(Other::Scale) => scale::run(),
         None => throughput::run(&args.throughput),
     }
 }

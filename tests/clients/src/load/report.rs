@@ -51,6 +51,8 @@ pub struct Report {
     pub statements: u64,
     /// Statements that finished in the window or were still unanswered at its end.
     pub latencies: Latencies,
+    /// The same for whole scripts, from when the first statement was due.
+    pub script_latencies: Latencies,
     /// Connections that waited through the whole window and finished nothing.
     pub starved: usize,
     /// How far the caller's meter, usually the server's CPU clock, advanced in the window.

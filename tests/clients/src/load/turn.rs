@@ -39,6 +39,7 @@ struct Seat {
     scanner: Scanner,
     /// The statement in flight, and since when it has been due.
     pending: Option<(Request, Instant)>,
+    script_due: Option<Instant>,
 }
 
 pub struct Turn<'a> {
@@ -198,6 +199,12 @@ impl<'a> Turn<'a> {
             self.count(ending, now - due);
             let next = step + 1;
             let succeeded = ending == Ending::Success;
+            let is_over = !succeeded || next == self.script.steps() || self.phase == Phase::Drain;
+            if let Some(due) = self.seats[index].script_due.take_if(|_| is_over)
+                && self.phase != Phase::WarmUp
+            {
+                self.report.script_latencies.record(now - due);
+            }
             if succeeded && next == self.script.steps() {
                 self.report.scripts += 1;
                 self.control.scripts.store(self.report.scripts, Relaxed);
@@ -229,6 +236,7 @@ impl<'a> Turn<'a> {
         self.sql.clear();
         match request {
             Request::Step(step) => {
+                self.seats[index].script_due.get_or_insert(due);
                 let cue = Cue {
                     step,
                     connection: index,

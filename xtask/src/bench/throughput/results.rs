@@ -21,6 +21,7 @@ pub struct Sample {
     pub cpu_us_per_statement: f64,
     pub p50_ms: f64,
     pub p99_ms: f64,
+    pub transaction_p99_ms: f64,
     pub worst_ms: f64,
     pub starved: usize,
     pub errors: u64,
@@ -34,6 +35,7 @@ impl From<Report> for Sample {
             cpu_us_per_statement: report.metered.as_secs_f64() * 1e6 / report.statements as f64,
             p50_ms: milliseconds(report.latencies.median()),
             p99_ms: milliseconds(report.latencies.p99()),
+            transaction_p99_ms: milliseconds(report.script_latencies.p99()),
             worst_ms: milliseconds(report.latencies.worst()),
             starved: report.starved,
             errors: report.error_count(),
@@ -49,6 +51,7 @@ pub struct Summary {
     pub cpu_us_per_statement: Spread,
     pub p50_ms: Spread,
     pub p99_ms: Spread,
+    pub transaction_p99_ms: Spread,
     pub worst_ms: Spread,
     pub starved: Spread,
     pub rounds: Vec<Sample>,
@@ -62,6 +65,7 @@ impl From<Vec<Sample>> for Summary {
             cpu_us_per_statement: spread(|sample| sample.cpu_us_per_statement),
             p50_ms: spread(|sample| sample.p50_ms),
             p99_ms: spread(|sample| sample.p99_ms),
+            transaction_p99_ms: spread(|sample| sample.transaction_p99_ms),
             worst_ms: spread(|sample| sample.worst_ms),
             starved: spread(|sample| sample.starved as f64),
             rounds,
@@ -123,6 +127,7 @@ impl Cell {
             "CPU each",
             "p50",
             "p99",
+            "txn p99",
             "worst",
             "starved",
             "errors",
@@ -140,14 +145,15 @@ fn row(
         cpu,
         p50,
         p99,
+        transaction_p99,
         worst,
         starved,
         errors,
         ratio,
-    ]: [String; 10],
+    ]: [String; 11],
 ) -> String {
     let line = format!(
-        "{cell:20} {who:7} {rate:>22} {cpu:>9} {p50:>8} {p99:>8} {worst:>8} {starved:>7} {errors:>6}  {ratio}"
+        "{cell:20} {who:7} {rate:>22} {cpu:>9} {p50:>8} {p99:>8} {transaction_p99:>8} {worst:>8} {starved:>7} {errors:>6}  {ratio}"
     );
     line.trim_end().to_owned()
 }
@@ -168,6 +174,7 @@ impl fmt::Display for Cell {
                 format!("{:.1} us", summary.cpu_us_per_statement.median),
                 time(summary.p50_ms.median),
                 time(summary.p99_ms.median),
+                time(summary.transaction_p99_ms.median),
                 time(summary.worst_ms.most),
                 summary.starved.most.to_string(),
                 errors.to_string(),
