@@ -137,10 +137,11 @@ fn stop_threads() {
 
 /// The same numbers on both servers.
 fn wait_of(kind: c_int) -> Wait {
-    match kind {
-        2 => Wait::Disk,
-        3 => Wait::RowLock,
-        _ => Wait::Other,
+    const THD_WAIT_ROW_LOCK: c_int = 3;
+    if kind == THD_WAIT_ROW_LOCK {
+        Wait::RowLock
+    } else {
+        Wait::Other
     }
 }
 

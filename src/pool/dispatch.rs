@@ -74,7 +74,7 @@ impl Pool {
 
     pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
         let ticket = self.queue(group, choice.lane).pop(policy.now)?;
-        if matches!(ticket.lane, Lane::Normal | Lane::Opening | Lane::Contended)
+        if Lane::AUTOMATIC.contains(&ticket.lane)
             && policy.suspects_flood(ticket.queued_at, || {
                 ticket.connection.lock().history.is_trusted()
             })
@@ -124,8 +124,13 @@ impl Pool {
         policy: &Policy,
     ) -> Option<Ticket> {
         let wait = |group: &Group| {
-            let head = self.queue(group, Lane::Normal).head();
-            head.map_or(0, |head| policy.now.saturating_sub(head.since))
+            let heads = Lane::AUTOMATIC
+                .into_iter()
+                .filter_map(|lane| self.queue(group, lane).head());
+            heads
+                .map(|head| policy.elapsed(head.since))
+                .max()
+                .unwrap_or(0)
         };
         effort::note(Effort::StealAttempt);
         let victim = self.group(rotation % policy.config.groups)?;

@@ -93,7 +93,6 @@ pub enum Priority {
 /// Why the server says that a worker is about to block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    Disk,
     RowLock,
     /// Any wait of a command that streams for ever.
     Resident,

@@ -38,6 +38,8 @@ impl Lane {
         Lane::Contended,
         Lane::Long,
     ];
+    /// Where short requests go whose sessions have asked for no priority.
+    pub const AUTOMATIC: [Lane; 3] = [Lane::Normal, Lane::Opening, Lane::Contended];
     pub const PACED: [Lane; 2] = [Lane::Opening, Lane::Contended];
     /// How many lanes, from the first, each group has for itself.
     pub const PER_GROUP: usize = 6;

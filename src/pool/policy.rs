@@ -5,7 +5,8 @@ use super::lane::{Head, Lane};
 use super::time::{MILLISECOND, Nanos, SECOND};
 
 /// An overdue lane gets one turn in this time while the high queue has work.
-pub const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
+const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
+/// A shorter wait is a burst, not overload.
 const STANDING_QUEUE: Nanos = 5 * MILLISECOND;
 /// Scales how long the long lane may stand still before it lets one more in.
 const LONG_PATIENCE: Nanos = 5 * MILLISECOND;
@@ -129,7 +130,7 @@ impl Policy {
 
     /// Whether a paced lane waits for an allowance. Pacing begins only once a queue stands, and
     /// gives way to the operator's own limit.
-    pub fn holds_back(&self, head: Head) -> bool {
+    fn holds_back(&self, head: Head) -> bool {
         !head.has_allowance
             && self.config.max_transactions == 0
             && self.elapsed(head.since) >= STANDING_QUEUE
@@ -148,7 +149,7 @@ impl Policy {
         let patience = match lane {
             Lane::Urgent | Lane::High => return false,
             // These clients did not ask to wait, so our own preference must not stall them.
-            Lane::Normal | Lane::Opening | Lane::Contended if self.config.adaptive => {
+            _ if self.config.adaptive && Lane::AUTOMATIC.contains(&lane) => {
                 self.config.kickup_timer.min(KICKUP_INTERVAL)
             }
             _ => self.config.kickup_timer,

@@ -120,7 +120,8 @@ fn loom_a_connection_changes_group_between_two_requests() {
             world.configure(|config| config.groups = 1);
             clients[1].send(Quick);
             clients[1].send(Quick);
-            world.tick(SECOND);
+            // The first tick also closes the groups that are spare and empty.
+            world.tick(MILLISECOND);
             clients[1].wait_for_answers(2);
         },
     );

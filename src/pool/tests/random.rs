@@ -15,7 +15,7 @@ const STATEMENTS: [Statement; 12] = [
     Commit,
     Suspend,
     UnbalancedWaits,
-    Reported(Wait::Disk),
+    Reported(Wait::Other),
     Reported(Wait::RowLock),
     Reported(Wait::Resident),
     Unreported(Asleep),

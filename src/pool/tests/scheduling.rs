@@ -411,3 +411,30 @@ fn behind_a_standing_queue_a_transaction_starts_as_another_ends() {
     });
     world.finish();
 }
+
+#[test]
+fn a_busy_group_helps_one_whose_queue_is_much_older() {
+    let mut world = World::new(Config {
+        groups: 2,
+        ..CLASSIC
+    });
+    let clients = world.clients(40);
+    world.settle();
+    world.occupy(&clients[0]);
+    world.occupy(&clients[1]);
+    clients[3].send(Quick);
+    world.ticks(100);
+    assert_eq!(world.pool.queued(Lane::Normal), 1);
+
+    world.take_started();
+    let own: Vec<_> = clients[2..].iter().step_by(2).collect();
+    own.iter().for_each(|client| client.send(Quick));
+    clients[0].release();
+    own.iter().for_each(|client| client.wait_for_answers(1));
+    let started = world.take_started();
+    assert!(
+        started[..own.len()].contains(&clients[3].number),
+        "{started:?}"
+    );
+    world.finish();
+}
