@@ -14,7 +14,8 @@ const COM_CONNECT: c_uint = 11;
 /// Binlog dump, the same by GTID, clone, and Group Replication's stream.
 const RESIDENT_COMMANDS: [c_uint; 4] = [18, 30, 32, 33];
 
-/// Offsets in an `MDL_context`: its THD, and a random seed that starts as all ones.
+/// Offsets in an `MDL_context`: its lists of locks, its THD, and a seed that starts as all ones.
+const MDL_LISTS: [usize; 3] = [0x70, 0x80, 0x90];
 const MDL_OWNER: usize = 0xc0;
 const MDL_SEED: usize = 0x158;
 /// More than any series has; an unknown one matches no lock.
@@ -63,10 +64,14 @@ impl Layout {
             });
         }
         let net = only(&nets);
+        // Unused parts of the THD hold whatever the heap did, so no one sign is enough.
         let mdl_context = (0..size.saturating_sub(MDL_SEED + 8))
             .step_by(8)
-            .find(|&offset| word(offset + MDL_OWNER) == thd)
-            .filter(|&offset| half_word(offset + MDL_SEED) == u32::MAX);
+            .find(|&context| {
+                word(context + MDL_OWNER) == thd
+                    && half_word(context + MDL_SEED) == u32::MAX
+                    && MDL_LISTS.iter().all(|list| word(context + list).is_null())
+            });
 
         for (found, loss) in [
             (

@@ -77,15 +77,17 @@ fn a_flood_of_scans_neither_blocks_short_statements_nor_takes_a_thread_each(
         "10 probes took as long as {scans} scans"
     );
 
+    // The first wave's peak depends on how busy the machine is; the benchmark measures that.
+    wait_until("most scans are queued and few have a thread", || {
+        let busy = fixture
+            .count("threads")?
+            .saturating_sub(fixture.count("idle_threads")?);
+        Ok(busy <= 16 * fixture.count("groups")?
+            && fixture.count("queued_long")? >= connections as u64 / 2)
+    })?;
+
     let report = flood.stop()?;
     assert_eq!(report.error_count(), 0);
     assert!(report.scripts >= connections as u64);
-    // Unused workers linger for a minute, so this is the peak.
-    let threads = fixture.thread_count_named("sluice")?;
-    assert!(
-        (1..64).contains(&threads),
-        "the pool has {threads} threads: {}",
-        fixture.counters()?
-    );
     fixture.wait_until_at_rest()
 }
