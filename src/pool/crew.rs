@@ -129,11 +129,8 @@ impl Crew {
 
     /// Guests count, because each takes an empty seat when it finishes. One seeker is enough: the
     /// next is recruited when that one starts a request.
-    pub fn is_short_handed(&self, oversubscribe: usize) -> bool {
-        let guests = self.census.of(Role::Guest);
-        self.census.of(Role::Seeking) == 0
-            && self.census.in_fast_lane() < self.seats
-            && guests <= oversubscribe
+    pub fn is_short_handed(&self) -> bool {
+        self.census.of(Role::Seeking) == 0 && self.census.in_fast_lane() < self.seats
     }
 
     pub fn recruit(&mut self) -> Recruit {
@@ -157,8 +154,9 @@ impl Crew {
     /// Seats a worker that has no request, or makes it idle. Returns whether it has a seat.
     pub fn seat_or_rest(&mut self, key: usize, policy: &Policy) -> bool {
         self.assign(key, Role::Idle);
+        // Where seats were added, most guests are blocked again like those in the seats.
         let is_seated = self.census.seated() < self.seats
-            && self.census.of(Role::Guest) <= policy.config.oversubscribe;
+            && self.census.of(Role::Guest) < self.seats + policy.config.oversubscribe;
         if is_seated {
             self.assign(key, Role::Seeking);
         } else {

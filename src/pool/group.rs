@@ -94,11 +94,9 @@ impl Group {
     }
 
     fn fill_seat(pool: &Pool, state: &mut State) -> Option<Recruit> {
-        let census = state.crew.census();
-        // The first test settles it for nearly every request.
-        let is_needed = census.seated() < state.crew.seats
-            && state.crew.is_short_handed(pool.host.config().oversubscribe)
-            && (census.of(Role::Idle) > 0 || pool.system.now() >= state.spawn_after);
+        let has_idle = state.crew.census().of(Role::Idle) > 0;
+        let is_needed =
+            state.crew.is_short_handed() && (has_idle || pool.system.now() >= state.spawn_after);
         is_needed.then(|| state.crew.recruit())
     }
 
