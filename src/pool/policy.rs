@@ -49,26 +49,28 @@ pub struct Policy {
 
 impl Policy {
     pub fn choose(&self, heads: &Heads) -> Option<Choice> {
-        let oldest = |wanted: &dyn Fn(Lane, Head) -> bool| {
-            Lane::ALL
-                .into_iter()
-                .zip(heads)
-                .filter_map(|(lane, head)| Some((lane, (*head)?)))
-                .filter(|&(lane, head)| wanted(lane, head) && self.admits(lane, head))
-                .min_by_key(|(_, head)| head.since)
-        };
-        let in_turn = |lane| Choice {
+        // The oldest of each kind, as when it was queued and its lane.
+        let (mut high, mut low, mut overdue) = (None, None, None);
+        for (lane, head) in Lane::ALL.into_iter().zip(heads) {
+            let Some(head) = head.filter(|&head| self.admits(lane, head)) else {
+                continue;
+            };
+            let compete = |oldest: &mut Option<(Nanos, Lane)>| {
+                if oldest.is_none_or(|(since, _)| head.since < since) {
+                    *oldest = Some((head.since, lane));
+                }
+            };
+            compete(if lane.is_high() { &mut high } else { &mut low });
+            // The high lanes come first, so `high` is settled by now.
+            if high.is_some_and(|(since, _)| head.since <= since) && self.is_overdue(lane, head) {
+                compete(&mut overdue);
+            }
+        }
+        let (_, lane) = overdue.or(high).or(low)?;
+        Some(Choice {
             lane,
-            is_kickup: false,
-        };
-        let Some((high_lane, high)) = oldest(&|lane, _| lane.is_high()) else {
-            return oldest(&|_, _| true).map(|(lane, _)| in_turn(lane));
-        };
-        let overdue = oldest(&|lane, head| head.since <= high.since && self.is_overdue(lane, head));
-        Some(overdue.map_or(in_turn(high_lane), |(lane, _)| Choice {
-            lane,
-            is_kickup: true,
-        }))
+            is_kickup: overdue.is_some(),
+        })
     }
 
     /// Whether a request that blocked now would need a thread beyond the limit to replace it.
