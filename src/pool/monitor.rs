@@ -7,9 +7,6 @@ use super::patrol::Patrol;
 use super::policy::Policy;
 use super::time::{MILLISECOND, Nanos, SECOND};
 
-const ALERT_TICK: Nanos = MILLISECOND;
-/// While requests flow. Each tick takes the CPU from one of them.
-const CALM_TICK: Nanos = 2 * MILLISECOND;
 /// The classic algorithm only needs to notice the stall limit.
 const CLASSIC_TICK: Nanos = 10 * MILLISECOND;
 /// No timeout is shorter, so a new one never needs to wake the monitor.
@@ -74,7 +71,7 @@ impl Monitor {
 
     /// Returns the time until the next.
     fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) -> Nanos {
-        let mut is_needed_soon = false;
+        let mut interval = None;
         for group in pool
             .watched
             .iter_from(0)
@@ -83,15 +80,16 @@ impl Monitor {
             if self.patrols.len() <= group.index {
                 self.patrols.resize_with(group.index + 1, Patrol::default);
             }
-            is_needed_soon |= self.patrols[group.index].visit(pool, group, policy);
+            let wanted = self.patrols[group.index].visit(pool, group, policy);
+            interval = Some(wanted.min(interval.unwrap_or(wanted)));
         }
         if pool.logins.lack_threads() {
             pool.start_login_thread();
         }
-        match (policy.config.adaptive, is_needed_soon) {
-            (true, true) => ALERT_TICK,
-            (true, false) => CALM_TICK,
-            (false, _) => CLASSIC_TICK,
+        if policy.config.adaptive {
+            interval.unwrap_or(MILLISECOND)
+        } else {
+            CLASSIC_TICK
         }
     }
 }

@@ -17,6 +17,12 @@ use super::stats::Counter;
 use super::time::{MILLISECOND, Nanos};
 use super::warnings::Warning;
 
+const ALERT_TICK: Nanos = MILLISECOND;
+/// While requests flow. Each tick takes the CPU from one of them.
+const CALM_TICK: Nanos = 2 * MILLISECOND;
+/// While several more requests could block without holding the group up.
+const ROOMY_TICK: Nanos = 8 * MILLISECOND;
+const SPARE_SEATS: usize = 4;
 /// A group is held up when every seat is taken and nothing has started for this long.
 const HELD_UP_AFTER: Nanos = MILLISECOND / 2;
 /// In a group that is not held up, a request is left alone for this long.
@@ -42,13 +48,14 @@ pub struct Patrol {
 }
 
 impl Patrol {
-    /// Returns whether the group needs another visit soon.
-    pub fn visit(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, policy: &Policy) -> bool {
+    /// Returns how soon the group needs another visit.
+    pub fn visit(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, policy: &Policy) -> Nanos {
         effort::note(Effort::MonitorVisit);
         let has_free_seat = group.has_sleeper();
         let (seats, quiet_for) =
             group.inspect(|state| (state.crew.seats, policy.elapsed(state.crew.last_started_at)));
-        let is_held_up = !has_free_seat && quiet_for >= HELD_UP_AFTER;
+        let census = group.census();
+        let is_held_up = census.of(Role::Seeking) == 0 && quiet_for >= HELD_UP_AFTER;
         if is_held_up {
             // Nobody else is looking at the epoll set, and an idle group could take its work.
             let mut tokens = Vec::new();
@@ -90,7 +97,13 @@ impl Patrol {
         if quiet_for >= LINGER {
             group.unwatch_if_quiet(pool);
         }
-        is_held_up || has_granted
+        if is_held_up || has_granted {
+            ALERT_TICK
+        } else if seats >= census.in_fast_lane() + SPARE_SEATS {
+            ROOMY_TICK
+        } else {
+            CALM_TICK
+        }
     }
 
     /// Returns how many in the fast lane it found blocked.

@@ -64,7 +64,7 @@ pub struct Options {
     patience: Duration,
 
     /// Turns of a second that each contender takes in the semisync case
-    #[arg(long, default_value = "5", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(long, default_value = "15", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: usize,
 }
 
