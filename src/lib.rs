@@ -11,6 +11,7 @@ mod os;
 mod pool;
 mod settings;
 mod status;
+mod users;
 
 use std::ffi::c_int;
 

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use crate::pool::{Config, MAX_GROUPS, MILLISECOND, Nanos, Priority, SECOND};
+use crate::users::{self, UserList};
 
 pub struct Setting {
     /// Without the `thread_pool_` prefix, which the server adds.
@@ -21,6 +22,7 @@ pub struct Setting {
 pub enum MariaDbOwn {
     Global { symbol: &'static CStr },
     Session,
+    Ignored,
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +30,12 @@ pub enum Value {
     Number(&'static Number, Range),
     /// Off by default, and set at start-up only.
     StartupFlag(&'static AtomicBool),
+    Flag {
+        flag: &'static AtomicBool,
+        default: bool,
+    },
+    /// Empty by default.
+    Users(&'static UserList),
     SessionNumber(PerSession, Range),
     /// The first name is the default.
     SessionChoice(PerSession, &'static [&'static CStr]),
@@ -72,10 +80,12 @@ impl Number {
 pub enum PerSession {
     Priority,
     HighPriorityConnection,
+    HighPrioMode,
+    HighPrioTickets,
 }
 
 impl PerSession {
-    pub const COUNT: usize = PerSession::HighPriorityConnection as usize + 1;
+    pub const COUNT: usize = PerSession::HighPrioTickets as usize + 1;
 }
 
 pub static SIZE: Number = Number::new();
@@ -87,10 +97,32 @@ static PRIO_KICKUP_TIMER: Number = Number::new();
 static ALGORITHM: Number = Number::new();
 static MAX_TRANSACTIONS_LIMIT: Number = Number::new();
 static LONGRUN_TRX_LIMIT: Number = Number::new();
+static MAX_UNUSED_THREADS: Number = Number::new();
+static TRANSACTION_DELAY: Number = Number::new();
+static QUERY_THREADS_PER_GROUP: Number = Number::new();
+static CONNECTION_REPORT_INTERVAL: Number = Number::new();
+static ENABLED: AtomicBool = AtomicBool::new(true);
+static MAX_ACTIVE_QUERY_THREADS: Number = Number::new();
+static DEDICATED_LISTENER: AtomicBool = AtomicBool::new(false);
+static DEDICATED_LISTENERS: AtomicBool = AtomicBool::new(false);
+static EXACT_STATS: AtomicBool = AtomicBool::new(false);
 pub static ALLOW_UNTESTED_SERVER: AtomicBool = AtomicBool::new(false);
 
 /// In the order of the names that `priority` takes.
 pub const PRIORITIES: [Priority; 3] = [Priority::Auto, Priority::High, Priority::Low];
+
+/// In the order of the names that `high_prio_mode` takes.
+pub const MODES: [Mode; 3] = [Mode::Transactions, Mode::Statements, Mode::None];
+
+/// Which of a session's requests go to the high queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Transactions,
+    Statements,
+    None,
+}
+
+const NO_EFFECT: &CStr = c"Accepted for the sake of other pools' option files; has no effect";
 
 const fn global(symbol: &'static CStr) -> Option<MariaDbOwn> {
     Some(MariaDbOwn::Global { symbol })
@@ -164,6 +196,84 @@ pub static ALL: &[Setting] = &[
         mariadb_own: None,
     },
     Setting {
+        name: c"high_prio_mode",
+        help: c"Which of the session's statements go to the high queue while thread_pool_priority is auto",
+        value: Value::SessionChoice(PerSession::HighPrioMode, &[c"transactions", c"statements", c"none"]),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"high_prio_tickets",
+        help: c"Turns that a transaction gets in the high queue before one in the low queue",
+        value: Value::SessionNumber(PerSession::HighPrioTickets, range(0, u32::MAX, || u32::MAX)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"high_priority_users",
+        help: c"Comma-separated user names whose statements go to the high queue",
+        value: Value::Users(&users::HIGH),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"low_priority_users",
+        help: c"Comma-separated user names whose statements go to the low queue, whatever their sessions ask for",
+        value: Value::Users(&users::LOW),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"enabled",
+        help: c"OFF gives new connections to the server's own scheduler",
+        value: Value::Flag { flag: &ENABLED, default: true },
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"max_unused_threads",
+        help: c"Sleeping workers that a group keeps until thread_pool_idle_timeout; 0 keeps all",
+        value: Value::Number(&MAX_UNUSED_THREADS, range(0, 4096, || 32)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"query_threads_per_group",
+        help: c"One more than the number of statements that a group starts side by side, at least",
+        value: Value::Number(&QUERY_THREADS_PER_GROUP, range(1, 4096, || 2)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"transaction_delay",
+        help: c"Milliseconds that each new transaction waits before it is queued",
+        value: Value::Number(&TRANSACTION_DELAY, range(0, 300_000, || 0)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"connection_report_interval",
+        help: c"Seconds between summaries of connections in the error log; 0 for none",
+        value: Value::Number(&CONNECTION_REPORT_INTERVAL, range(0, 600, || 120)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"max_active_query_threads",
+        help: NO_EFFECT,
+        value: Value::Number(&MAX_ACTIVE_QUERY_THREADS, range(0, 512, || 0)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"dedicated_listener",
+        help: NO_EFFECT,
+        value: Value::Flag { flag: &DEDICATED_LISTENER, default: false },
+        mariadb_own: Some(MariaDbOwn::Ignored),
+    },
+    Setting {
+        name: c"dedicated_listeners",
+        help: NO_EFFECT,
+        value: Value::Flag { flag: &DEDICATED_LISTENERS, default: false },
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"exact_stats",
+        help: NO_EFFECT,
+        value: Value::Flag { flag: &EXACT_STATS, default: false },
+        mariadb_own: Some(MariaDbOwn::Ignored),
+    },
+    Setting {
         name: c"allow_untested_server",
         help: c"Load into a server series that this release was not tested with. It may crash",
         value: Value::StartupFlag(&ALLOW_UNTESTED_SERVER),
@@ -179,14 +289,23 @@ pub fn allowed_cpus() -> u32 {
 /// The arguments are where the two servers' variables of one name differ.
 pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
     Config {
+        is_enabled: ENABLED.load(Relaxed),
         groups: (size as usize).clamp(1, MAX_GROUPS),
         adaptive: ALGORITHM.get() == 1,
+        // Oracle's pool counts a thread that only polls.
+        seats: QUERY_THREADS_PER_GROUP.get().max(2) as usize - 1,
         oversubscribe: OVERSUBSCRIBE.get() as usize,
         max_threads: MAX_THREADS.get() as usize,
+        max_unused_threads: match MAX_UNUSED_THREADS.get() {
+            0 => usize::MAX,
+            limit => limit as usize,
+        },
         stall_limit: Nanos::from(STALL_LIMIT.get()) * stall_limit_unit,
         idle_timeout: Nanos::from(IDLE_TIMEOUT.get()) * SECOND,
         kickup_timer: Nanos::from(PRIO_KICKUP_TIMER.get()) * MILLISECOND,
         max_transactions: MAX_TRANSACTIONS_LIMIT.get() as usize,
         long_transaction: Nanos::from(LONGRUN_TRX_LIMIT.get()) * MILLISECOND,
+        transaction_delay: Nanos::from(TRANSACTION_DELAY.get()) * MILLISECOND,
+        report_interval: Nanos::from(CONNECTION_REPORT_INTERVAL.get()) * SECOND,
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use crate::os;
-use crate::pool::{Counter, Lane, Pool, Role};
+use crate::pool::{Counter, Lane, MILLISECOND, Nanos, Pool, Role, SECOND};
 
 pub enum Reading {
     Number(u64),
@@ -36,9 +36,13 @@ fn count(pool: &Pool, counter: Counter) -> Reading {
     Reading::Number(pool.count(counter))
 }
 
+fn waited_within(pool: &Pool, bound: Nanos) -> Reading {
+    Reading::Number(pool.queue_waits_within(bound))
+}
+
 #[rustfmt::skip]
 pub const ALL: &[Status] = &[
-    status(c"Threadpool_serving", |pool| Reading::Text(if pool.is_serving() { c"ON" } else { c"OFF" })),
+    status(c"Threadpool_serving", |pool| Reading::Text(if pool.takes_connections() { c"ON" } else { c"OFF" })),
     status(c"Threadpool_groups", |pool| gauge(pool.config().groups)),
     status(c"Threadpool_connections", |pool| gauge(pool.connections())),
     status(c"Threadpool_threads", |pool| gauge(pool.census().total())),
@@ -51,11 +55,23 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_queued_high", |pool| queued(pool, &[Lane::Urgent, Lane::High])),
     status(c"Threadpool_queued_low", |pool| queued(pool, &[Lane::Normal, Lane::Low, Lane::Opening, Lane::Contended])),
     status(c"Threadpool_queued_long", |pool| queued(pool, &[Lane::Long])),
+    status(c"Threadpool_delayed", |pool| gauge(pool.delayed())),
+    status(c"Threadpool_admission_limit", |pool| gauge(pool.admission_limit())),
     status(c"Threadpool_requests", |pool| count(pool, Counter::Requests)),
+    status(c"Threadpool_queue_wait_us", |pool| count(pool, Counter::QueueWaitMicroseconds)),
+    status(c"Threadpool_queue_wait_le_100us", |pool| waited_within(pool, MILLISECOND / 10)),
+    status(c"Threadpool_queue_wait_le_1ms", |pool| waited_within(pool, MILLISECOND)),
+    status(c"Threadpool_queue_wait_le_10ms", |pool| waited_within(pool, 10 * MILLISECOND)),
+    status(c"Threadpool_queue_wait_le_100ms", |pool| waited_within(pool, 100 * MILLISECOND)),
+    status(c"Threadpool_queue_wait_le_1s", |pool| waited_within(pool, SECOND)),
+    status(c"Threadpool_queue_wait_le_10s", |pool| waited_within(pool, 10 * SECOND)),
+    status(c"Threadpool_threads_created", |pool| count(pool, Counter::ThreadsStarted)),
     status(c"Threadpool_steals", |pool| count(pool, Counter::Steals)),
     status(c"Threadpool_stalls", |pool| count(pool, Counter::Stalls)),
     status(c"Threadpool_unreported_blocks", |pool| count(pool, Counter::UnreportedBlocks)),
     status(c"Threadpool_kickups", |pool| count(pool, Counter::Kickups)),
     status(c"Threadpool_thread_limit_hits", |pool| count(pool, Counter::ThreadLimitHits)),
     status(c"Threadpool_memory_used", |_| gauge(os::heap_bytes())),
+    // The one status variable of Oracle's pool.
+    status(c"Thread_pool_query_threads", |pool| gauge(pool.census().total())),
 ];

@@ -14,6 +14,7 @@ pub const SHOW_SCOPE_GLOBAL: c_int = 1;
 
 pub const VAR_BOOL: c_int = 0x1;
 pub const VAR_INT: c_int = 0x2;
+pub const VAR_STRING: c_int = 0x5;
 pub const VAR_ENUM: c_int = 0x6;
 pub const VAR_UNSIGNED: c_int = 0x80;
 pub const VAR_THDLOCAL: c_int = 0x100;
@@ -141,6 +142,25 @@ pub struct GlobalFlag {
     pub header: VariableHeader,
     pub value: *mut bool,
     pub default_value: bool,
+}
+
+#[repr(C)]
+pub struct GlobalText {
+    pub header: VariableHeader,
+    pub value: *mut *mut c_char,
+    pub default_value: *const c_char,
+}
+
+/// The start of the right-hand side of a SET.
+#[repr(C)]
+pub struct Assigned {
+    pub kind: *const c_void,
+    /// Returns null for NULL, and may use the buffer, whose length it takes and then replaces.
+    pub text: unsafe extern "C" fn(
+        value: *mut Assigned,
+        buffer: *mut c_char,
+        length: *mut c_int,
+    ) -> *const c_char,
 }
 
 #[repr(C)]

@@ -8,13 +8,14 @@ pub(crate) mod mysql;
 mod show;
 mod symbols;
 mod threads;
+mod user_lists;
 mod variables;
 mod version;
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crate::os::Linux;
@@ -32,6 +33,9 @@ type Thd = *mut c_void;
 
 /// Lives as long as the process: UNINSTALL only stops it taking connections.
 static POOL: OnceLock<Arc<Pool>> = OnceLock::new();
+
+/// The server's record of the plugin, from the last INSTALL. Stale after UNINSTALL.
+static PLUGIN: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 /// What differs between the families, apart from their sessions.
 trait Server: Sync {
@@ -55,6 +59,10 @@ impl Host for &'static dyn Server {
 
     fn warn(&self, message: &str) {
         log::write(Level::Warning, message);
+    }
+
+    fn note(&self, message: &str) {
+        log::write(Level::Note, message);
     }
 }
 
@@ -80,7 +88,8 @@ struct Family {
 }
 
 /// The plugin's `init`. After a refusal the server is as it was.
-fn install(family: &Family) -> c_int {
+fn install(family: &Family, plugin: *mut c_void) -> c_int {
+    PLUGIN.store(plugin, Relaxed);
     let outcome = guard(|| {
         check_tested(family)?;
         let server = (family.prepare)()?;
@@ -89,8 +98,18 @@ fn install(family: &Family) -> c_int {
         server.take_over();
         let (release, groups) = (env!("CARGO_PKG_VERSION"), pool.config().groups);
         let (name, version, cpus) = (family.name, (family.version)(), settings::allowed_cpus());
+        let why = if groups == cpus as usize {
+            "one for each CPU that the server may use".into()
+        } else {
+            format!("as thread_pool_size says; the server may use {cpus} CPUs")
+        };
+        let unless = if pool.takes_connections() {
+            ""
+        } else {
+            ", once thread_pool_enabled is ON"
+        };
         let line = format!(
-            "{release} serves new connections of {name} {version} with {groups} groups (thread_pool_size; {cpus} CPUs allowed)"
+            "{release} serves new connections of {name} {version} with {groups} groups ({why}){unless}"
         );
         log::write(Level::Note, &line);
         Ok(())
@@ -137,11 +156,19 @@ fn stop_threads() {
 
 /// The same numbers on both servers.
 fn wait_of(kind: c_int) -> Wait {
-    const THD_WAIT_ROW_LOCK: c_int = 3;
-    if kind == THD_WAIT_ROW_LOCK {
-        Wait::RowLock
-    } else {
-        Wait::Other
+    match kind {
+        1 => Wait::Sleep,
+        2 => Wait::DiskIo,
+        3 => Wait::RowLock,
+        4 => Wait::GlobalLock,
+        5 => Wait::MetadataLock,
+        6 => Wait::TableLock,
+        7 => Wait::UserLock,
+        8 => Wait::Binlog,
+        9 => Wait::GroupCommit,
+        10 => Wait::Sync,
+        11 => Wait::Network,
+        _ => Wait::Other,
     }
 }
 
@@ -149,6 +176,17 @@ fn wait_of(kind: c_int) -> Wait {
 fn plugin_version() -> c_uint {
     let part = |text: &str| text.parse().unwrap_or(0);
     part(env!("CARGO_PKG_VERSION_MAJOR")) << 8 | part(env!("CARGO_PKG_VERSION_MINOR"))
+}
+
+/// # Safety
+/// `start` must be null, or the first of `length` bytes that last for `'a`.
+unsafe fn bytes_at<'a>(start: *const u8, length: usize) -> &'a [u8] {
+    if start.is_null() {
+        &[]
+    } else {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(start, length) }
+    }
 }
 
 /// For what the server points to until the process ends.

@@ -14,7 +14,10 @@ type Show = unsafe extern "C" fn(Thd, *mut MariaDbStatus, *mut c_void) -> c_int;
 macro_rules! shows {
     ($($index:literal)+) => { &[$(show::<$index>),+] };
 }
-const SHOWS: &[Show] = shows!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
+const SHOWS: &[Show] = shows!(
+    0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23
+    24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47
+);
 const _: () = assert!(status::ALL.len() <= SHOWS.len());
 
 unsafe extern "C" fn show<const INDEX: usize>(

@@ -5,9 +5,10 @@ use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 use super::abi::*;
-use super::{Thd, leak, leak_list};
+use super::{Thd, leak, leak_list, user_lists};
 use crate::pool::Priority;
-use crate::settings::{self, PerSession, Setting, Value};
+use crate::settings::{self, Mode, PerSession, Setting, Value};
+use crate::users;
 
 /// Where the server keeps a session variable. It stays there across UNINSTALL and INSTALL.
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ impl Variables {
     }
 
     /// Call from the plugin's `init`, when the server has filled in the declarations.
-    pub fn locate_session_values(&self) -> Result<(), String> {
+    pub fn locate_values(&self) -> Result<(), String> {
         for &(setting, header) in &self.declared {
             // SAFETY: `declare` made each header the start of the struct that its value calls for.
             let (id, resolve, offset) = unsafe {
@@ -53,7 +54,7 @@ impl Variables {
                         let variable = &*header.cast::<SessionChoice>();
                         (id, variable.resolve, variable.offset)
                     }
-                    Value::Number(..) | Value::StartupFlag(_) => continue,
+                    _ => continue,
                 }
             };
             let resolve = resolve.filter(|_| offset >= 0);
@@ -61,7 +62,7 @@ impl Variables {
                 resolve.ok_or_else(|| format!("the server did not register {:?}", setting.name))?;
             LOCATIONS[id as usize].get_or_init(|| Location { resolve, offset });
         }
-        Ok(())
+        user_lists::adopt_options()
     }
 }
 
@@ -89,6 +90,13 @@ fn declare(setting: &Setting) -> *mut VariableHeader {
             default_value: false,
         })
         .cast(),
+        Value::Flag { flag, default } => leak(GlobalFlag {
+            header: header(VAR_BOOL | VAR_OPCMDARG),
+            value: flag.as_ptr(),
+            default_value: default,
+        })
+        .cast(),
+        Value::Users(list) => leak(user_lists::declare(header(VAR_STRING), list)).cast(),
         Value::SessionNumber(_, range) => leak(SessionNumber {
             header: header(VAR_INT | VAR_UNSIGNED | VAR_THDLOCAL),
             offset: -1,
@@ -121,26 +129,43 @@ fn choices(names: &[&'static CStr]) -> Choices {
 
 /// # Safety
 /// The THD must be attached to the calling thread.
-unsafe fn session_value(thd: Thd, id: PerSession) -> Option<u32> {
+pub unsafe fn session_value(thd: Thd, id: PerSession) -> Option<u32> {
     let Location { resolve, offset } = LOCATIONS[id as usize].get()?;
     // SAFETY: the server's own accessor gives the value's address; a choice's low half comes first.
     Some(unsafe { *resolve(thd, *offset).cast::<u32>() })
 }
 
-/// `servers` is MariaDB's own `thread_pool_priority`; on MySQL that variable is ours.
+/// A session's priority, and its tickets for the high queue. `servers` is MariaDB's own
+/// `thread_pool_priority`; on MySQL that variable is ours.
 ///
 /// # Safety
 /// The THD must be attached to the calling thread.
-pub unsafe fn session_priority(thd: Thd, servers: Option<Priority>) -> Priority {
+pub unsafe fn session_priority<'a>(
+    thd: Thd,
+    servers: Option<Priority>,
+    user: impl FnOnce() -> &'a [u8],
+) -> (Priority, u32) {
     // SAFETY: the caller's promise.
     let value = |id| unsafe { session_value(thd, id) };
-    if value(PerSession::HighPriorityConnection) == Some(1) {
-        return Priority::High;
-    }
-    let own = || {
+    let index = |id| value(id).unwrap_or(0) as usize;
+    let mode = settings::MODES
+        .get(index(PerSession::HighPrioMode))
+        .copied();
+    let chosen = servers.or_else(|| {
         settings::PRIORITIES
-            .get(value(PerSession::Priority)? as usize)
+            .get(index(PerSession::Priority))
             .copied()
+    });
+    let priority = match (users::priority(user), chosen) {
+        (Priority::Low, _) => Priority::Low,
+        _ if value(PerSession::HighPriorityConnection) == Some(1) => Priority::High,
+        (_, Some(chosen @ (Priority::High | Priority::Low))) => chosen,
+        _ if mode == Some(Mode::Statements) => Priority::High,
+        (listed, _) => listed,
     };
-    servers.or_else(own).unwrap_or(Priority::Auto)
+    let tickets = match mode {
+        Some(Mode::None) => 0,
+        _ => value(PerSession::HighPrioTickets).unwrap_or(u32::MAX),
+    };
+    (priority, tickets)
 }

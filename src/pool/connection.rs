@@ -9,6 +9,7 @@ use super::host::{Session, Task};
 use super::lane::{Lane, Ticket};
 use super::policy::Policy;
 use super::recent::Entry;
+use super::stats::Counter;
 use super::sync::{Mutex, MutexGuard};
 use super::time::Nanos;
 
@@ -49,7 +50,10 @@ pub struct State {
     pub kill_pending: bool,
     /// A resume that overtook the worker that was suspending it.
     pub resume_pending: bool,
-    pub next_lane: Lane,
+    /// Where its next request goes, or the one that is queued went.
+    pub lane: Lane,
+    /// When it connected, or was last queued or parked.
+    pub since: Nanos,
     pub history: History,
     /// Its place among the open transactions, while those are limited.
     pub transaction: Option<Entry>,
@@ -62,14 +66,15 @@ pub struct State {
 
 impl Connection {
     /// Starts out running, owned by whoever will log it in.
-    pub fn new(number: u64, session: Box<dyn Session>, home: Home) -> Self {
+    pub fn new(number: u64, session: Box<dyn Session>, home: Home, now: Nanos) -> Self {
         let state = State {
             phase: Phase::Running,
             turn: 0,
             home,
             kill_pending: false,
             resume_pending: false,
-            next_lane: Lane::Normal,
+            lane: Lane::Normal,
+            since: now,
             history: History::default(),
             transaction: None,
             paced_by: None,
@@ -100,7 +105,7 @@ impl Connection {
     /// Parked to queued, unless the event is from an earlier turn or connection.
     pub fn on_readable(self: &Arc<Self>, token: u64, now: Nanos) -> Option<Ticket> {
         let mut state = self.lock();
-        let lane = state.next_lane;
+        let lane = state.lane;
         (state.phase == Phase::Parked && self.token(&state) == token)
             .then(|| self.queue(&mut state, Task::Request, lane, now))
     }
@@ -112,7 +117,7 @@ impl Connection {
         lane: Lane,
         now: Nanos,
     ) -> Ticket {
-        state.phase = Phase::Queued(task);
+        (state.phase, state.lane, state.since) = (Phase::Queued(task), lane, now);
         Ticket {
             connection: self.clone(),
             turn: state.turn,
@@ -123,16 +128,21 @@ impl Connection {
 }
 
 impl Ticket {
+    pub fn is_current(&self, state: &State) -> bool {
+        matches!(state.phase, Phase::Queued(_)) && state.turn == self.turn
+    }
+
     /// Queued to running, for the first ticket of a turn only.
     pub fn claim(&self, gauges: &Gauges, policy: &Policy) -> Option<Task> {
         let mut state = self.connection.lock();
         match state.phase {
-            Phase::Queued(task) if state.turn == self.turn => {
+            Phase::Queued(task) if self.is_current(&state) => {
                 state.phase = Phase::Running;
                 state.turn = state.turn.wrapping_add(1);
                 if self.lane.is_paced() {
                     state.paced_by = Some(self.lane);
                     state.home.group.lanes[self.lane as usize].allowance.spend();
+                    state.home.group.counters.add(Counter::PacedStarts);
                 }
                 if self.lane != Lane::Urgent && state.transaction.is_none() {
                     state.transaction = gauges.begin_transaction(&policy.config, policy.now);

@@ -84,12 +84,15 @@ pub struct Job {
     /// It returns to `Role::Long` after a wait.
     pub is_long: bool,
     pub conduct: Conduct,
+    /// The last that the server reported.
+    pub wait: Option<Wait>,
 }
 
 pub struct Member {
     role: Role,
     pub worker: Arc<Worker>,
     pub job: Option<Job>,
+    pub jobs_started: u64,
 }
 
 impl Member {
@@ -114,6 +117,8 @@ pub struct Crew {
     census: Census,
     /// Zero while the group is closed.
     pub seats: usize,
+    /// What `seats` comes down to when the load ends.
+    least_seats: usize,
     pub last_started_at: Nanos,
     jobs_started: u64,
 }
@@ -125,6 +130,29 @@ impl Crew {
 
     pub fn active(&self) -> impl Iterator<Item = (usize, &Member)> {
         self.active.iter().map(|&key| (key, &self.members[key]))
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (usize, &Member)> {
+        self.members.iter()
+    }
+
+    /// The idle member that would be woken next.
+    pub fn consumer(&self) -> Option<usize> {
+        self.idle.back().map(|&(key, _)| key)
+    }
+
+    pub fn set_least_seats(&mut self, seats: usize) {
+        self.least_seats = seats;
+        if self.seats > 0 {
+            self.seats = self.seats.max(seats);
+        }
+    }
+
+    /// As an idle group is: nothing in the fast lane, somebody polling, and no seat to take away.
+    pub fn is_at_rest(&self) -> bool {
+        self.census.in_fast_lane() == 0
+            && (self.seats.min(1)..=self.seats).contains(&self.census.seated())
+            && self.seats <= self.least_seats.max(1)
     }
 
     /// Guests count, because each takes an empty seat when it finishes. One seeker is enough: the
@@ -146,6 +174,7 @@ impl Crew {
             role: Role::Seeking,
             worker: worker.clone(),
             job: None,
+            jobs_started: 0,
         };
         self.census.0[Role::Seeking as usize] += 1;
         Recruit::Spawn(self.members.insert(member), worker)
@@ -168,12 +197,14 @@ impl Crew {
     pub fn start(&mut self, key: usize, connection: Arc<Connection>, is_long: bool, now: Nanos) {
         self.jobs_started += 1;
         self.last_started_at = now;
+        self.members[key].jobs_started += 1;
         self.members[key].job = Some(Job {
             serial: self.jobs_started,
             connection,
             active_since: now,
             is_long,
             conduct: Conduct::default(),
+            wait: None,
         });
         self.assign(key, if is_long { Role::Long } else { Role::Running });
     }
@@ -191,6 +222,7 @@ impl Crew {
     pub fn begin_wait(&mut self, key: usize, wait: Wait) {
         let member = &mut self.members[key];
         let Some(job) = &mut member.job else { return };
+        job.wait = Some(wait);
         job.conduct.blocked = true;
         job.conduct.waited_for_row |= wait == Wait::RowLock;
         let is_resident = wait == Wait::Resident || member.role == Role::Resident;

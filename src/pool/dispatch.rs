@@ -20,8 +20,19 @@ impl Pool {
         own.unwrap_or_else(|| &self.shared_lanes[lane as usize - Lane::PER_GROUP])
     }
 
-    fn heads(&self, group: &Group) -> Heads {
-        Lane::ALL.map(|lane| self.queue(group, lane).head())
+    fn heads(&self, group: &Group, policy: &Policy) -> Heads {
+        let mut heads = Lane::ALL.map(|lane| self.queue(group, lane).head());
+        if !policy.config.adaptive {
+            // Both then go by the kick-up timer, and so share the group's rate of kick-ups.
+            let lanes = [Lane::Normal, Lane::Low];
+            let [normal, low] = lanes.map(|lane| self.queue(group, lane).served_at());
+            for lane in lanes {
+                if let Some(head) = &mut heads[lane as usize] {
+                    head.served_at = normal.max(low);
+                }
+            }
+        }
+        heads
     }
 
     /// The caller must see to it that a worker looks at the lanes afterwards.
@@ -43,7 +54,7 @@ impl Pool {
     }
 
     pub(super) fn choose(&self, group: &Group, policy: &Policy) -> Option<Choice> {
-        policy.choose(&self.heads(group))
+        policy.choose(&self.heads(group, policy))
     }
 
     pub(super) fn poll(&self, group: &Group, tokens: &mut Vec<u64>, block: bool) {
@@ -53,6 +64,7 @@ impl Pool {
         } else {
             usize::MAX
         };
+        group.counters.add(Counter::Polls);
         if let Err(error) = group.poller.poll(tokens, most, block) {
             self.warn(Warning::Poll, &error);
             if block {
@@ -61,15 +73,17 @@ impl Pool {
         }
     }
 
-    /// Turns polled tokens into tickets, dropping the stale ones.
+    /// Turns polled tokens into tickets, without the stale and the delayed ones.
     pub(super) fn tickets<'a>(
+        &'a self,
         group: &'a Group,
         tokens: &'a mut Vec<u64>,
-        now: Nanos,
+        policy: &'a Policy,
     ) -> impl Iterator<Item = Ticket> + 'a {
         tokens
             .drain(..)
-            .filter_map(move |token| group.connection(token)?.on_readable(token, now))
+            .filter_map(move |token| group.connection(token)?.on_readable(token, policy.now))
+            .filter_map(|ticket| self.unless_delayed(ticket, policy))
     }
 
     pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
@@ -88,6 +102,7 @@ impl Pool {
             );
             return None;
         }
+        group.counters.add(Counter::Dequeues);
         if choice.is_kickup {
             group.counters.add(Counter::Kickups);
         }

@@ -10,7 +10,7 @@ use super::connection::{Connection, Home};
 use super::crew::{Census, Crew, Order, Recruit, Role};
 use super::host::{Poller, ThreadKind};
 use super::lane::{Lane, Queue};
-use super::stats::Counters;
+use super::stats::{Counter, Counters};
 use super::sync::{AtomicUsize, Mutex, Ordering::SeqCst, fence};
 use super::time::{MILLISECOND, Nanos};
 use super::warnings::Warning;
@@ -40,13 +40,8 @@ pub struct State {
 }
 
 impl State {
-    pub fn has_connections(&self) -> bool {
-        !self.connections.is_empty()
-    }
-
-    fn needs_watching(&self) -> bool {
-        let census = self.crew.census();
-        census.in_fast_lane() > 0 || census.seated() != self.crew.seats || self.crew.seats > 1
+    pub fn connections(&self) -> usize {
+        self.connections.len()
     }
 }
 
@@ -83,7 +78,7 @@ impl Group {
         }
         pool.gauges
             .account((&before, was_open), (&after, state.crew.seats > 0));
-        if state.needs_watching() {
+        if !state.crew.is_at_rest() {
             self.mark_watched(pool, &mut state);
         }
         drop(state);
@@ -102,7 +97,10 @@ impl Group {
 
     fn call_up(self: &Arc<Self>, pool: &Arc<Pool>, recruit: Recruit) {
         let (key, worker) = match recruit {
-            Recruit::Wake(worker) => return worker.orders.send(Order::Work),
+            Recruit::Wake(worker) => {
+                self.counters.add(Counter::Wakes);
+                return worker.orders.send(Order::Work);
+            }
             Recruit::Spawn(key, worker) => (key, worker),
         };
         pool.make_room_for_thread();
@@ -203,7 +201,7 @@ impl Group {
 
     pub fn unwatch_if_quiet(&self, pool: &Pool) {
         let mut state = self.state.lock();
-        if !state.needs_watching() && !pool.has_queued(self) {
+        if state.crew.is_at_rest() && !pool.has_queued(self) {
             state.is_watched = false;
             pool.watched.remove(self.index);
         }

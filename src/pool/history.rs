@@ -6,6 +6,8 @@ use super::lane::Lane;
 /// Short transactions in a row that earn a connection the benefit of the doubt.
 const TRUSTED: i8 = 4;
 const CONTENTION_MEMORY: u8 = 16;
+/// Enough for a client's own opening statements, and for an operator to undo a delay.
+const UNDELAYED_REQUESTS: u8 = 4;
 
 /// What the pool saw of one request.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +28,10 @@ pub struct History {
     last_was_transaction: bool,
     /// Logged in while the pool was at a limit, and has not blocked since: perhaps the operator.
     is_newcomer: bool,
+    /// Stops counting at its maximum.
+    requests: u8,
+    /// Turns in a row that it has had in the high queue as a holder.
+    tickets_used: u32,
 }
 
 impl History {
@@ -45,6 +51,7 @@ impl History {
     /// A statement outside a transaction counts as a transaction.
     pub fn record(&mut self, conduct: Conduct, transaction_goes_on: bool) {
         self.note(conduct);
+        self.requests = self.requests.saturating_add(1);
         self.last_was_transaction =
             std::mem::replace(&mut self.is_in_transaction, transaction_goes_on);
         if transaction_goes_on {
@@ -62,11 +69,18 @@ impl History {
         self.credit == TRUSTED
     }
 
+    pub fn may_be_delayed(&self) -> bool {
+        !self.is_in_transaction && self.requests >= UNDELAYED_REQUESTS
+    }
+
     pub fn next_lane(&mut self, idle: Idle, adaptive: bool, at_limit: bool) -> Lane {
         self.is_newcomer &= at_limit;
+        let has_ticket = idle.is_holder && self.tickets_used < idle.tickets;
+        self.tickets_used = if has_ticket { self.tickets_used + 1 } else { 0 };
         match idle.priority {
             _ if self.is_newcomer => Lane::Urgent,
             Priority::Low if idle.is_holder && !at_limit => Lane::Low,
+            Priority::Auto if idle.is_holder && !at_limit && !has_ticket => Lane::Normal,
             _ if idle.is_holder => Lane::Urgent,
             Priority::High => Lane::High,
             _ if adaptive && self.credit < 0 => Lane::Long,
@@ -97,6 +111,7 @@ mod tests {
             timeout: 0,
             is_holder,
             priority,
+            tickets: u32::MAX,
         }
     }
 
@@ -122,6 +137,22 @@ mod tests {
             let chosen = History::default().next_lane(idle(priority, is_holder), true, at_limit);
             assert_eq!(chosen, lane, "{priority:?} {is_holder} {at_limit}");
         }
+    }
+
+    #[test]
+    fn a_holder_without_a_ticket_takes_one_low_turn_unless_a_limit_is_in_force() {
+        let lanes = |tickets, at_limit| {
+            let mut history = History::default();
+            let holder = Idle {
+                tickets,
+                ..idle(Priority::Auto, true)
+            };
+            [(); 4].map(|()| history.next_lane(holder, true, at_limit))
+        };
+        let (high, low) = (Lane::Urgent, Lane::Normal);
+        assert_eq!(lanes(2, false), [high, high, low, high]);
+        assert_eq!(lanes(0, false), [low; 4]);
+        assert_eq!(lanes(0, true), [high; 4]);
     }
 
     #[test]

@@ -12,6 +12,7 @@ pub trait Host: Send + Sync {
     /// Runs `body` on a new thread that may call into the server.
     fn spawn(&self, kind: ThreadKind, body: Box<dyn FnOnce() + Send>) -> io::Result<()>;
     fn warn(&self, message: &str);
+    fn note(&self, message: &str);
 }
 
 /// One client of the server.
@@ -23,6 +24,8 @@ pub trait Session: Send + Sync {
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd));
     /// Whether the command in progress streams for ever. Called from any thread at any time.
     fn is_resident(&self) -> bool;
+    /// The server's connection id, or 0 until it has one. Called from any thread at any time.
+    fn id(&self) -> u64;
 }
 
 /// The operating system.
@@ -81,6 +84,8 @@ pub struct Idle {
     /// It has an open transaction or a lock, so others may be waiting for it.
     pub is_holder: bool,
     pub priority: Priority,
+    /// Turns in a row that being a holder earns it in the high queue.
+    pub tickets: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,19 +98,39 @@ pub enum Priority {
 /// Why the server says that a worker is about to block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
+    Other,
+    Sleep,
+    DiskIo,
     RowLock,
+    GlobalLock,
+    MetadataLock,
+    TableLock,
+    UserLock,
+    Binlog,
+    GroupCommit,
+    Sync,
+    Network,
     /// Any wait of a command that streams for ever.
     Resident,
-    Other,
+}
+
+impl Wait {
+    pub const COUNT: usize = Wait::Resident as usize + 1;
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
+    /// Whether to take new connections.
+    pub is_enabled: bool,
     /// From 1 to `MAX_GROUPS`.
     pub groups: usize,
     pub adaptive: bool,
+    /// The fewest seats that an open group has; from 1.
+    pub seats: usize,
     pub oversubscribe: usize,
     pub max_threads: usize,
+    /// Idle workers that a group keeps until `idle_timeout`.
+    pub max_unused_threads: usize,
     pub stall_limit: Nanos,
     pub idle_timeout: Nanos,
     pub kickup_timer: Nanos,
@@ -113,4 +138,7 @@ pub struct Config {
     pub max_transactions: usize,
     /// A transaction this old no longer counts against `max_transactions`.
     pub long_transaction: Nanos,
+    pub transaction_delay: Nanos,
+    /// Zero for no reports.
+    pub report_interval: Nanos,
 }

@@ -119,9 +119,13 @@ impl Queue {
     pub fn head(&self) -> Option<Head> {
         (self.len() > 0).then(|| Head {
             since: self.since.load(Relaxed),
-            served_at: self.served_at.load(Relaxed),
+            served_at: self.served_at(),
             has_allowance: self.allowance.has_any(),
         })
+    }
+
+    pub fn served_at(&self) -> Nanos {
+        self.served_at.load(Relaxed)
     }
 
     pub fn len(&self) -> usize {

@@ -10,6 +10,7 @@ use super::history::Conduct;
 use super::host::{Idle, Outcome, Task};
 use super::lane::Lane;
 use super::policy::Policy;
+use super::stats::Counter;
 use super::time::Nanos;
 use super::warnings::Warning;
 
@@ -99,14 +100,14 @@ impl Pool {
                 self.end_transaction(&mut state);
             }
             let (adaptive, at_limit) = (policy.config.adaptive, policy.is_limited());
-            state.next_lane = state.history.next_lane(idle, adaptive, at_limit);
+            state.lane = state.history.next_lane(idle, adaptive, at_limit);
             failure = self
                 .arm(connection, &mut state, socket, policy.config.groups)
                 .err();
             if failure.is_none() {
                 state.deadline = policy.now.saturating_add(idle.timeout);
                 self.timers.cover_deadline(connection, &mut state);
-                state.phase = Phase::Parked;
+                (state.phase, state.since) = (Phase::Parked, policy.now);
                 is_parked = true;
             }
         });
@@ -167,6 +168,7 @@ impl Pool {
         self.end_transaction(&mut state);
         self.timers.cancel(connection, &mut state);
         state.home.group.leave(state.home.key);
+        state.home.group.counters.add(Counter::ConnectionsClosed);
         drop(state);
         self.forget(connection);
     }
@@ -175,6 +177,7 @@ impl Pool {
         self.gauges.end_transaction(state.transaction.take());
         if let Some(lane) = state.paced_by.take() {
             state.home.group.lanes[lane as usize].allowance.earn();
+            state.home.group.counters.add(Counter::PacedEnds);
         }
     }
 

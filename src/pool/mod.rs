@@ -4,6 +4,7 @@
 
 mod connection;
 mod crew;
+mod delay;
 mod dispatch;
 mod effort;
 mod follow_up;
@@ -21,6 +22,7 @@ mod pacing;
 mod patrol;
 mod policy;
 mod recent;
+mod report;
 mod seating;
 mod sighting;
 mod stats;
@@ -29,6 +31,7 @@ mod sync;
 mod tests;
 mod time;
 mod timers;
+mod views;
 mod warnings;
 mod worker;
 
@@ -40,15 +43,17 @@ use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
-pub use connection::Handle;
+pub use connection::{Handle, Phase};
 pub use crew::Role;
 pub use host::*;
 pub use lane::Lane;
 pub use stats::Counter;
 pub use time::{MILLISECOND, Nanos, SECOND};
+pub use views::*;
 pub use worker::{begin_wait, end_wait};
 
 use connection::Connection;
+use delay::Delayed;
 use gauges::Gauges;
 use group::Group;
 use group_set::GroupSet;
@@ -80,6 +85,7 @@ pub struct Pool {
     connection_count: AtomicUsize,
     logins: Logins,
     timers: Timers,
+    delayed: Delayed,
     monitor_alarm: Mailbox<()>,
     warnings: Warnings,
 }
@@ -110,6 +116,7 @@ impl Pool {
             connection_count: AtomicUsize::new(0),
             logins: Logins::default(),
             timers: Timers::default(),
+            delayed: Delayed::default(),
             monitor_alarm: Mailbox::new(),
             warnings: Warnings::default(),
         })
@@ -123,6 +130,10 @@ impl Pool {
 
     pub fn is_serving(&self) -> bool {
         self.is_serving.load(Relaxed)
+    }
+
+    pub fn takes_connections(&self) -> bool {
+        self.is_serving() && self.config().is_enabled
     }
 
     pub fn config(&self) -> Config {
@@ -162,7 +173,7 @@ impl Pool {
         session: impl FnOnce(Handle) -> Box<dyn Session>,
     ) -> io::Result<Option<Arc<Connection>>> {
         let mut roster = self.roster.lock();
-        if !self.is_serving() {
+        if !self.takes_connections() {
             return Ok(None);
         }
         let number = roster.next_number;
@@ -178,8 +189,10 @@ impl Pool {
                 number,
                 session(Handle(weak.clone())),
                 group.join(self, weak.clone()),
+                self.system.now(),
             )
         });
+        group.counters.add(Counter::ConnectionsStarted);
         roster.next_number += 1;
         roster.connections.insert(number, connection.clone());
         self.connection_count

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::Pool;
+use super::crew::Role;
 use super::patrol::Patrol;
 use super::policy::Policy;
+use super::report::Reporter;
 use super::time::{MILLISECOND, Nanos, SECOND};
 
 /// The classic algorithm only needs to notice the stall limit.
@@ -32,6 +34,7 @@ pub struct Monitor {
     tick_at: Nanos,
     tidy_at: Nanos,
     expiry_at: Nanos,
+    reporter: Option<Reporter>,
 }
 
 impl Monitor {
@@ -49,6 +52,9 @@ impl Monitor {
                 .iter_mut()
                 .for_each(|patrol| patrol.follow_ups.check_due(pool, now));
             tidy(pool, &policy, is_draining);
+            self.reporter
+                .get_or_insert_with(|| Reporter::starting_now(pool))
+                .report_if_due(pool, &policy);
             self.tidy_at = now + TIDY_EVERY;
             self.expiry_at = now;
         }
@@ -56,6 +62,12 @@ impl Monitor {
             pool.expire_idle(now);
             self.expiry_at = pool.timers.next_due().unwrap_or(Nanos::MAX);
         }
+        let delay = if is_draining {
+            0
+        } else {
+            policy.config.transaction_delay
+        };
+        let release_at = pool.release_delayed(delay, now).unwrap_or(Nanos::MAX);
         if is_draining && pool.retire_monitor() {
             return None;
         }
@@ -65,6 +77,7 @@ impl Monitor {
             tick_at
                 .min(self.tidy_at)
                 .min(self.expiry_at)
+                .min(release_at)
                 .saturating_sub(now),
         )
     }
@@ -105,9 +118,10 @@ fn tidy(pool: &Arc<Pool>, policy: &Policy, is_draining: bool) {
     for group in pool.groups() {
         let is_spare = is_draining || group.index >= policy.config.groups;
         let is_closed = group.change(pool, |state| {
-            if is_spare && !state.has_connections() {
+            if is_spare && state.connections() == 0 {
                 state.crew.seats = 0;
             }
+            state.crew.set_least_seats(policy.least_seats());
             state.crew.seats == 0
         });
         if is_closed {
@@ -119,6 +133,10 @@ fn tidy(pool: &Arc<Pool>, policy: &Policy, is_draining: bool) {
             timed_out
         };
         while idle_before.is_some_and(|before| group.dismiss_idle(pool, before)) {}
+        // Not at once, or a load whose workers come and go would create one for each request.
+        while group.census().of(Role::Idle) > policy.config.max_unused_threads
+            && group.dismiss_idle(pool, policy.now.saturating_sub(TIDY_EVERY))
+        {}
         while pool.has_too_many_threads(policy) && group.dismiss_idle(pool, Nanos::MAX) {}
     }
 }

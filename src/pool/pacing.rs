@@ -18,7 +18,11 @@ pub struct Allowance(AtomicIsize);
 
 impl Allowance {
     pub fn has_any(&self) -> bool {
-        self.0.load(Relaxed) > 0
+        self.left() > 0
+    }
+
+    pub fn left(&self) -> usize {
+        self.0.load(Relaxed).max(0) as usize
     }
 
     pub fn spend(&self) {

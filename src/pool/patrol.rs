@@ -60,7 +60,7 @@ impl Patrol {
             // Nobody else is looking at the epoll set, and an idle group could take its work.
             let mut tokens = Vec::new();
             pool.poll(group, &mut tokens, false);
-            Pool::tickets(group, &mut tokens, policy.now)
+            pool.tickets(group, &mut tokens, policy)
                 .for_each(|ticket| pool.enqueue(group, ticket));
         }
         let has_work = pool.choose(group, policy).is_some();

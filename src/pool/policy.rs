@@ -102,6 +102,22 @@ impl Policy {
         limit.saturating_sub(self.load.engaged)
     }
 
+    /// The operator's number, as far as seats that only poll leave room under the thread limit.
+    pub fn least_seats(&self) -> usize {
+        let Config {
+            seats,
+            max_threads,
+            groups,
+            ..
+        } = self.config;
+        seats.min(max_threads / (2 * groups)).max(1)
+    }
+
+    /// Whether a paced lane's queue has stood for long enough to be overload.
+    pub fn paces(&self, head: Head) -> bool {
+        self.config.max_transactions == 0 && self.elapsed(head.since) >= STANDING_QUEUE
+    }
+
     /// Long statements keep spilling out of the fast lane, so those queued with them are probably
     /// more of the same, and must not hold up what arrives later.
     pub fn suspects_flood(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
@@ -133,10 +149,7 @@ impl Policy {
     /// Whether a paced lane waits for an allowance. Pacing begins only once a queue stands, and
     /// gives way to the operator's own limit.
     fn holds_back(&self, head: Head) -> bool {
-        !head.has_allowance
-            && self.config.max_transactions == 0
-            && self.elapsed(head.since) >= STANDING_QUEUE
-            && self.elapsed(head.served_at) < KICKUP_INTERVAL
+        !head.has_allowance && self.paces(head) && self.elapsed(head.served_at) < KICKUP_INTERVAL
     }
 
     /// Patience grows with the square of those running, so their number grows only with the

@@ -42,9 +42,9 @@ impl Seating {
             _ if !has_room || busy_for >= NARROW_WHEN_BUSY || held_for >= NARROW_WHEN_FREE => {
                 seats - seats.div_ceil(8)
             }
-            _ => return seats.max(1),
+            _ => return seats.max(policy.least_seats()),
         };
         self.changed_at = policy.now;
-        next.clamp(1, MAX_SEATS)
+        next.min(MAX_SEATS).max(policy.least_seats())
     }
 }

@@ -70,6 +70,7 @@ pub fn begin_wait(wait: Wait) {
         if wait == Wait::RowLock {
             post.begin_row_wait();
         }
+        post.group.counters.add_wait(wait);
         post.change(|crew, key| crew.begin_wait(key, wait));
     });
 }
@@ -90,6 +91,7 @@ pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) 
         row_wait: Cell::new(None),
     });
     POST.with(|own| own.replace(Some(post.clone())));
+    post.group.counters.add(Counter::ThreadsStarted);
     let probe = worker
         .probe
         .get_or_init(|| post.pool.system.probe_this_thread());
@@ -103,6 +105,7 @@ pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) 
     let finished = post.pool.catch_panic(|| {
         loop {
             shift.work_while_seated();
+            post.group.counters.add(Counter::Rests);
             if worker.orders.receive() == Order::Exit {
                 break;
             }
@@ -197,7 +200,7 @@ impl Shift<'_> {
             && !policy.at_limit()
             && !pool.has_queued(group);
         let mut lone = None;
-        for ticket in Pool::tickets(group, &mut self.tokens, policy.now) {
+        for ticket in pool.tickets(group, &mut self.tokens, policy) {
             if is_alone && (ticket.lane as usize) < Lane::PER_GROUP {
                 lone = Some(ticket);
             } else {
@@ -242,10 +245,13 @@ impl Shift<'_> {
     fn serve(&self, task: Task, ticket: Ticket, policy: &mut Policy) -> bool {
         let Post { pool, group, .. } = self.post;
         let Ticket {
-            connection, lane, ..
+            connection,
+            lane,
+            queued_at,
+            ..
         } = ticket;
         let is_long = lane == Lane::Long;
-        group.counters.add(Counter::Requests);
+        group.counters.add_request(policy.elapsed(queued_at));
         self.post
             .change(|crew, key| crew.start(key, connection.clone(), is_long, policy.now));
         let cpu_before = is_long.then(|| self.probe.cpu_time());

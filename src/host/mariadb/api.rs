@@ -38,6 +38,7 @@ pub struct Connect {
     pub socket: c_int,
     _rest_of_socket: [c_int; 5],
     pub scheduler: *const Scheduler,
+    pub id: u64,
 }
 
 /// The virtual functions of the server's `TP_connection`.
@@ -124,6 +125,7 @@ symbols! {
         finish_pending_op: unsafe extern "C" fn(Thd) = c"thd_decrement_pending_ops",
         command: unsafe extern "C" fn(Thd) -> c_int = c"thd_current_command",
         options: unsafe extern "C" fn(Thd, mask: i64) -> i64 = c"thd_test_options",
+        account_name: unsafe extern "C" fn(Thd, length: *mut usize) -> *const u8 = c"thd_priv_user",
         mdl_context: unsafe extern "C" fn(Thd) -> *mut c_void = c"thd_mdl_context",
         has_explicit_locks: unsafe extern "C" fn(context: *mut c_void) -> bool
             = c"_ZN11MDL_context18has_explicit_locksEv",

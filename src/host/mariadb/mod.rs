@@ -200,7 +200,7 @@ fn version() -> Version {
 }
 
 fn prepare() -> Result<&'static dyn Server, String> {
-    VARIABLES.locate_session_values()?;
+    VARIABLES.locate_values()?;
     let Some(server) = SERVER.get() else {
         let server = MariaDb::new()?;
         return Ok(SERVER.get_or_init(|| server));
@@ -208,8 +208,8 @@ fn prepare() -> Result<&'static dyn Server, String> {
     Ok(server)
 }
 
-extern "C" fn init(_plugin: *mut c_void) -> c_int {
-    super::install(&FAMILY)
+extern "C" fn init(plugin: *mut c_void) -> c_int {
+    super::install(&FAMILY, plugin)
 }
 
 /// Also called after a refusal, and when `init` was skipped.

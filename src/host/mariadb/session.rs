@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::MariaDb;
 use super::api::*;
 use crate::host::variables::session_priority;
-use crate::host::{Thd, guard};
+use crate::host::{Thd, bytes_at, guard};
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, Session, Task};
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
@@ -30,6 +30,7 @@ pub struct MariaDbSession {
     server: &'static MariaDb,
     pub handle: Handle,
     socket: RawFd,
+    id: u64,
     timeout: AtomicU64,
     /// A command that suspends makes no callback, and so leaves none.
     outcome: Mutex<Option<Outcome>>,
@@ -45,6 +46,8 @@ impl MariaDbSession {
             handle,
             // SAFETY: the caller's promise.
             socket: unsafe { (*connect).socket },
+            // SAFETY: as above.
+            id: unsafe { (*connect).id },
             timeout: AtomicU64::new(0),
             outcome: Mutex::new(None),
         }
@@ -87,12 +90,18 @@ impl MariaDbSession {
                 Priority::Auto => self.connection.priority.load(Relaxed) == Connection::HIGH,
                 Priority::High | Priority::Low => (api.options)(thd, OPTION_NOT_AUTOCOMMIT) != 0,
             };
+            let (priority, tickets) = session_priority(thd, Some(chosen), || {
+                let mut length = 0;
+                let name = (api.account_name)(thd, &mut length);
+                bytes_at(name, length)
+            });
             Idle {
                 timeout: self.timeout.load(Relaxed),
                 is_holder: in_implicit_transaction
                     || (api.options)(thd, OPTION_BEGIN) != 0
                     || (api.has_explicit_locks)((api.mdl_context)(thd)),
-                priority: session_priority(thd, Some(chosen)),
+                priority,
+                tickets,
             }
         }
     }
@@ -125,6 +134,10 @@ impl Session for MariaDbSession {
     /// The THD may be freed at any moment, so only the wait callback can tell; a dump makes it.
     fn is_resident(&self) -> bool {
         false
+    }
+
+    fn id(&self) -> u64 {
+        self.id
     }
 }
 

@@ -49,6 +49,12 @@ pub struct ChannelHead {
 }
 
 #[repr(C)]
+pub struct Text {
+    pub start: *const u8,
+    pub length: usize,
+}
+
+#[repr(C)]
 pub struct ThreadService {
     _0: [usize; 2],
     pub new: unsafe extern "C" fn(
@@ -127,6 +133,10 @@ symbols! {
         is_in_transaction: unsafe extern "C" fn(Thd) -> bool = c"_Z36thd_in_active_multi_stmt_transactionPK3THD",
         has_locks: unsafe extern "C" fn(context: *const c_void, namespace: c_int) -> bool
             = c"_ZNK11MDL_context9has_locksEN7MDL_key18enum_mdl_namespaceE",
+        security_context: unsafe extern "C" fn(Thd, *mut *mut c_void) -> bool
+            = c"_Z24thd_get_security_contextP3THDPP16Security_context",
+        security_option: unsafe extern "C" fn(context: *mut c_void, name: *const c_char, *mut Text) -> bool
+            = c"_Z27security_context_get_optionP16Security_contextPKcPv",
         set_command: unsafe extern "C" fn(Thd, c_uint) = c"_ZN3THD11set_commandE19enum_server_command",
 
         thread_service: &'static AtomicPtr<ThreadService> = c"psi_thread_service",

@@ -118,15 +118,15 @@ fn prepare() -> Result<&'static dyn Server, String> {
     if events.is_null() && api.thread_handling.load(Relaxed) != PER_THREAD {
         return Err("thread_handling must be one-thread-per-connection".into());
     }
-    VARIABLES.locate_session_values()?;
+    VARIABLES.locate_values()?;
     Ok(SERVER.get_or_init(|| MySql {
         api,
         layout: OnceLock::new(),
     }))
 }
 
-extern "C" fn init(_plugin: *mut c_void) -> c_int {
-    super::install(&FAMILY)
+extern "C" fn init(plugin: *mut c_void) -> c_int {
+    super::install(&FAMILY, plugin)
 }
 
 extern "C" fn deinit(_plugin: *mut c_void) -> c_int {

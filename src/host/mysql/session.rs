@@ -4,7 +4,7 @@
 use std::ffi::{c_uint, c_void};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,8 +14,8 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use super::api::*;
 use super::layout::Layout;
 use super::{MySql, thread};
-use crate::host::Thd;
 use crate::host::variables::session_priority;
+use crate::host::{Thd, bytes_at};
 use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
 
 #[derive(Clone, Copy)]
@@ -39,6 +39,7 @@ unsafe impl Send for Stage {}
 pub struct MySqlSession {
     server: &'static MySql,
     pub handle: Handle,
+    id: AtomicU64,
     /// Closed before the THD is freed, so holding the lock keeps an open THD alive.
     stage: Mutex<Stage>,
 }
@@ -88,6 +89,10 @@ impl Session for MySqlSession {
         // SAFETY: the lock keeps the THD alive.
         matches!(*stage, Stage::Open(objects) if unsafe { self.server.is_resident(objects.thd) })
     }
+
+    fn id(&self) -> u64 {
+        self.id.load(Relaxed)
+    }
 }
 
 impl MySqlSession {
@@ -97,6 +102,7 @@ impl MySqlSession {
         Self {
             server,
             handle,
+            id: AtomicU64::new(0),
             stage: Mutex::new(Stage::Accepted(channel)),
         }
     }
@@ -136,7 +142,8 @@ impl MySqlSession {
             (api.set_psi)(thd, psi);
             (api.set_scheduler_data)(thd, (&raw const *self).cast::<c_void>());
             (api.init_thd)(thd, thread::stack_top());
-            (threads.set_id)(psi, (api.id)(thd));
+            self.id.store((api.id)(thd), Relaxed);
+            (threads.set_id)(psi, self.id());
             (threads.set_thd)(psi, thd);
             (api.threads().set_os_id)(psi);
 
@@ -268,16 +275,35 @@ impl Attached<'_> {
         is_ready
     }
 
+    fn account_name(&self) -> &[u8] {
+        let (mut context, mut name) = (
+            null_mut(),
+            Text {
+                start: null(),
+                length: 0,
+            },
+        );
+        // SAFETY: attached. The name lasts until the session's next command.
+        unsafe {
+            if !(self.api.security_context)(self.objects.thd, &mut context) {
+                (self.api.security_option)(context, c"priv_user".as_ptr(), &mut name);
+            }
+            bytes_at(name.start, name.length)
+        }
+    }
+
     fn detach(self) -> Outcome {
         let (api, thd) = (self.api, self.objects.thd);
         let layout = self.session.server.layout.get();
         // SAFETY: attached until `reset_globals`.
         unsafe {
+            let (priority, tickets) = session_priority(thd, None, || self.account_name());
             let idle = Idle {
                 timeout: (api.wait_timeout)(thd).saturating_mul(SECOND),
                 is_holder: (api.is_in_transaction)(thd)
                     || layout.is_some_and(|layout| layout.has_metadata_locks(api, thd)),
-                priority: session_priority(thd, None),
+                priority,
+                tickets,
             };
             (api.set_reading)(thd, 1);
             (api.reset_globals)(thd);

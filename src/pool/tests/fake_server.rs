@@ -22,15 +22,20 @@ use crate::pool::*;
 pub const TIMEOUT: Nanos = 100 * SECOND;
 
 pub const DEFAULTS: Config = Config {
+    is_enabled: true,
     groups: 1,
     adaptive: true,
+    seats: 1,
     oversubscribe: 3,
     max_threads: 65536,
+    max_unused_threads: usize::MAX,
     stall_limit: 500 * MILLISECOND,
     idle_timeout: 60 * SECOND,
     kickup_timer: SECOND,
     max_transactions: 0,
     long_transaction: 2 * SECOND,
+    transaction_delay: 0,
+    report_interval: 0,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +88,10 @@ impl Host for Arc<Server> {
 
     fn warn(&self, message: &str) {
         self.warnings.lock().unwrap().push(message.into());
+    }
+
+    fn note(&self, message: &str) {
+        self.warn(message);
     }
 }
 
@@ -285,6 +294,7 @@ impl Session for FakeSession {
                     timeout: client.server.timeout.load(SeqCst),
                     is_holder: dialogue.is_holder,
                     priority: client.priority,
+                    tickets: u32::MAX,
                 }),
             }
         })
@@ -296,6 +306,10 @@ impl Session for FakeSession {
 
     fn is_resident(&self) -> bool {
         false
+    }
+
+    fn id(&self) -> u64 {
+        self.0.number as u64
     }
 }
 

@@ -19,6 +19,7 @@ typedef unsigned long long my_ulonglong;
 typedef struct { MYSQL_PLUGIN_VAR_HEADER; } variable_header;
 typedef DECLARE_MYSQL_SYSVAR_SIMPLE(global_number, unsigned int);
 typedef DECLARE_MYSQL_SYSVAR_BASIC(global_flag, char);
+typedef DECLARE_MYSQL_SYSVAR_BASIC(global_text, char *);
 typedef DECLARE_MYSQL_THDVAR_SIMPLE(session_number, unsigned int);
 typedef DECLARE_MYSQL_THDVAR_TYPELIB(session_choice, unsigned long);
 ";
@@ -82,6 +83,8 @@ fn check(bindings: &Bindings) {
         header = flags, value = value, default_value = def_val, min = min_val, max = max_val, step = blk_sz
     });
     assert_layout!(bindings, GlobalFlag = global_flag { header = flags, value = value, default_value = def_val });
+    assert_layout!(bindings, GlobalText = global_text { header = flags, value = value, default_value = def_val });
+    assert_eq!(offset_of!(Assigned, text), bindings.number("\"Offsetoffield:st_mysql_value::val_str\"", '-'));
     assert_layout!(bindings, SessionNumber = session_number {
         header = flags, offset = offset, default_value = def_val, min = min_val, max = max_val,
         step = blk_sz, resolve = resolve
@@ -101,6 +104,7 @@ fn check(bindings: &Bindings) {
         (SHOW_FUNC, "SHOW_FUNC"),
         (VAR_BOOL, "PLUGIN_VAR_BOOL"),
         (VAR_INT, "PLUGIN_VAR_INT"),
+        (VAR_STRING, "PLUGIN_VAR_STR"),
         (VAR_ENUM, "PLUGIN_VAR_ENUM"),
         (VAR_UNSIGNED, "PLUGIN_VAR_UNSIGNED"),
         (VAR_THDLOCAL, "PLUGIN_VAR_THDLOCAL"),

@@ -3,7 +3,7 @@
 
 mod cache;
 mod conda;
-mod debian;
+pub mod debian;
 mod launcher;
 
 use std::{

@@ -1,17 +1,26 @@
 //! The plugin in real servers: how it loads, what clients see, and what its variables do.
 
 mod accounting;
+mod clusters;
 mod commit;
+mod counters;
+mod faults;
 mod harness;
+mod isolation;
 mod kill;
 mod loading;
+mod monitoring;
+mod packaging;
+mod parallel;
 mod protocol;
 mod refusal;
 mod scale;
 mod scheduling;
 mod session;
+mod settings;
 mod shutdown;
 mod support;
+mod tables;
 mod timeouts;
 mod uninstall;
 mod variables;
@@ -24,7 +33,11 @@ fn main() -> ExitCode {
     }
     sluice_server_tests::run(&[
         // The longest come first, so that none of them runs alone at the end.
+        packaging::CASES,
+        clusters::CASES,
         scale::CASES,
+        parallel::CASES,
+        faults::CASES,
         timeouts::CASES,
         commit::CASES,
         loading::CASES,
@@ -35,6 +48,11 @@ fn main() -> ExitCode {
         kill::CASES,
         accounting::CASES,
         variables::CASES,
+        settings::CASES,
+        counters::CASES,
+        tables::CASES,
+        monitoring::CASES,
+        isolation::CASES,
         scheduling::CASES,
         shutdown::CASES,
         harness::CASES,

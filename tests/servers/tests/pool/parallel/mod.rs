@@ -1,0 +1,5 @@
+//! Parallel read.
+
+use sluice_server_tests::{Case, cases};
+
+pub const CASES: &[Case] = cases![];
