@@ -15,7 +15,7 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const MIRROR_VARIABLE: &str = "SLUICE_DEBIAN_MIRROR";
 
 #[derive(Clone, Copy)]
-pub(super) enum Suite {
+pub enum Suite {
     Bookworm,
     Trixie,
     Sid,
@@ -33,7 +33,7 @@ impl Suite {
 
 /// The packages with all that they depend on, down to the C library. The programs in it run from
 /// where they lie, whatever the host has installed.
-pub(super) fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
+pub fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &recipe(suite, packages), |root| {
         unpack(suite, packages, Path::new("/dev/null"), root)?;
         launcher::wrap_programs(root)
@@ -42,7 +42,7 @@ pub(super) fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBu
 
 /// The packages with only those dependencies that the host lacks: for libraries that a program of
 /// the host loads.
-pub(super) fn host_overlay(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
+pub fn host_overlay(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &recipe(suite, packages), |root| {
         unpack(suite, packages, Path::new("/var/lib/dpkg/status"), root)
     })
