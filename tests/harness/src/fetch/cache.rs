@@ -21,6 +21,8 @@ pub(crate) fn cached(
 ) -> Result<PathBuf> {
     let parent = target_dir().join("servers");
     fs::create_dir_all(&parent)?;
+    // Checkouts may share the directory through a link, and must then agree on its path.
+    let parent = parent.canonicalize()?;
     let lock = File::create(parent.join(format!(".{name}.lock")))?;
     lock.lock()?;
 
