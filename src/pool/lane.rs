@@ -80,7 +80,7 @@ pub struct Queue {
     /// The tickets cannot be peeked at, so the last one out stands in for the next.
     since: AtomicU64,
     served_at: AtomicU64,
-    /// Used by the paced lanes only.
+    /// Only the paced lanes spend it.
     pub allowance: Allowance,
     tickets: Box<Fifo<Ticket>>,
 }

@@ -1,8 +1,10 @@
 //! Finds the number of open transactions at run time.
 //!
 //! Under overload fewer open transactions finish more: their state stays in cache, and fewer
-//! wait for each other's locks. So while a queue stands, one starts only as another ends. The
+//! wait for each other's locks. So beyond a first burst, one starts only as another ends. The
 //! monitor allows more for as long as that leaves the group with nothing better to do.
+//!
+//! Waiting for a queue to form would be too late: a thousand BEGINs cost next to nothing.
 
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering::Relaxed};
 
@@ -13,8 +15,13 @@ use super::time::{MILLISECOND, Nanos};
 const BURST: isize = 32;
 
 /// How many transactions a paced lane may start now.
-#[derive(Default)]
 pub struct Allowance(AtomicIsize);
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(BURST.into())
+    }
+}
 
 impl Allowance {
     pub fn has_any(&self) -> bool {
@@ -51,7 +58,7 @@ impl Allowance {
 }
 
 /// Waiters, beyond one for each group, that are enough to keep a few hot rows busy.
-const CROWD: usize = 6;
+const CROWD: usize = 2;
 /// Waits older than this are for a transaction that is not busy, so pacing would not shorten them.
 const ROW_WAIT_WINDOW: Nanos = 200 * MILLISECOND;
 /// With no lock granted for this long, those held back are no worse off waiting inside.

@@ -6,8 +6,6 @@ use super::time::{MILLISECOND, Nanos, SECOND};
 
 /// An overdue lane gets one turn in this time while the high queue has work.
 const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
-/// A shorter wait is a burst, not overload.
-const STANDING_QUEUE: Nanos = 5 * MILLISECOND;
 /// Scales how long the long lane may stand still before it lets one more in.
 const LONG_PATIENCE: Nanos = 5 * MILLISECOND;
 /// During a flood, a request that has waited this long is taken to be part of it.
@@ -55,6 +53,11 @@ impl Policy {
             let Some(head) = head.filter(|&head| self.admits(lane, head)) else {
                 continue;
             };
+            // Having waited for a row must not be a way round the queue of other transactions.
+            let opening = heads[Lane::Opening as usize];
+            if lane == Lane::Contended && opening.is_some_and(|other| other.since < head.since) {
+                continue;
+            }
             let compete = |oldest: &mut Option<(Nanos, Lane)>| {
                 if oldest.is_none_or(|(since, _)| head.since < since) {
                     *oldest = Some((head.since, lane));
@@ -113,11 +116,6 @@ impl Policy {
         seats.min(max_threads / (2 * groups)).max(1)
     }
 
-    /// Whether a paced lane's queue has stood for long enough to be overload.
-    pub fn paces(&self, head: Head) -> bool {
-        self.config.max_transactions == 0 && self.elapsed(head.since) >= STANDING_QUEUE
-    }
-
     /// Long statements keep spilling out of the fast lane, so those queued with them are probably
     /// more of the same, and must not hold up what arrives later.
     pub fn suspects_flood(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
@@ -146,10 +144,11 @@ impl Policy {
         }
     }
 
-    /// Whether a paced lane waits for an allowance. Pacing begins only once a queue stands, and
-    /// gives way to the operator's own limit.
+    /// Whether a paced lane waits for an allowance. Pacing gives way to the operator's own limit.
     fn holds_back(&self, head: Head) -> bool {
-        !head.has_allowance && self.paces(head) && self.elapsed(head.served_at) < KICKUP_INTERVAL
+        !head.has_allowance
+            && self.config.max_transactions == 0
+            && self.elapsed(head.served_at) < KICKUP_INTERVAL
     }
 
     /// Patience grows with the square of those running, so their number grows only with the

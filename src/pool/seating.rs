@@ -10,6 +10,8 @@ const MAX_SEATS: usize = 96;
 /// Seats go an eighth at a time: quickly while they compete for the CPU, slowly while they are free.
 const NARROW_WHEN_BUSY: Nanos = 20 * MILLISECOND;
 const NARROW_WHEN_FREE: Nanos = 500 * MILLISECOND;
+/// So few cost little even when they compete, and let commits gather behind one that flushes.
+const FEW_SEATS: usize = 8;
 
 /// A group's requests at one tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,10 +38,11 @@ impl Seating {
         }
         // Seats that only poll must not use up the thread limit.
         let has_room = policy.spare_threads() > seats * policy.config.groups;
+        let is_crowding = seats > FEW_SEATS && busy_for >= NARROW_WHEN_BUSY;
         let next = match demand {
             Demand::None => 1,
             Demand::WaitsForSeats if has_room => seats + seats.div_ceil(2),
-            _ if !has_room || busy_for >= NARROW_WHEN_BUSY || held_for >= NARROW_WHEN_FREE => {
+            _ if !has_room || is_crowding || held_for >= NARROW_WHEN_FREE => {
                 seats - seats.div_ceil(8)
             }
             _ => return seats.max(policy.least_seats()),

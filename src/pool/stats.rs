@@ -96,13 +96,13 @@ impl Pool {
 
     /// How many transactions may be open now; zero while none is being held back.
     pub fn admission_limit(&self) -> usize {
-        let policy = self.policy();
+        let limit = self.config().max_transactions;
         let paced = || {
             self.groups()
                 .flat_map(|group| Lane::PACED.map(|lane| self.queue(group, lane)))
         };
-        if !paced().any(|queue| queue.head().is_some_and(|head| policy.paces(head))) {
-            return policy.config.max_transactions;
+        if limit > 0 || paced().all(|queue| queue.len() == 0) {
+            return limit;
         }
         let ends = self.count(Counter::PacedEnds);
         let open = self.count(Counter::PacedStarts).saturating_sub(ends) as usize;

@@ -201,7 +201,8 @@ impl Shift<'_> {
             && !pool.has_queued(group);
         let mut lone = None;
         for ticket in pool.tickets(group, &mut self.tokens, policy) {
-            if is_alone && (ticket.lane as usize) < Lane::PER_GROUP {
+            let own_queue = group.lanes.get(ticket.lane as usize);
+            if is_alone && own_queue.is_some_and(|queue| queue.allowance.has_any()) {
                 lone = Some(ticket);
             } else {
                 pool.enqueue(group, ticket);

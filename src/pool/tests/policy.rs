@@ -49,14 +49,14 @@ fn low_work_ages_upward_at_a_bounded_rate() {
 }
 
 #[test]
-fn a_paced_lane_waits_for_an_allowance_only_while_its_queue_stands() {
+fn a_paced_lane_waits_for_an_allowance_but_not_for_ever() {
     let manual = Config {
         max_transactions: 100,
         ..DEFAULTS
     };
     for (config, waiting, is_admitted) in [
-        (DEFAULTS, (Opening, 4, 0), true),
-        (DEFAULTS, (Opening, 5, 0), false),
+        (DEFAULTS, (Opening, 0, 0), false),
+        (DEFAULTS, (Opening, 0, 10), true),
         (DEFAULTS, (Contended, 900, 9), false),
         (DEFAULTS, (Contended, 900, 10), true),
         (DEFAULTS, (Normal, 900, 0), true),
@@ -68,6 +68,20 @@ fn a_paced_lane_waits_for_an_allowance_only_while_its_queue_stands() {
             "{waiting:?}"
         );
     }
+}
+
+#[test]
+fn contended_connections_overtake_no_other_transaction() {
+    let choose = |lanes: &[_]| choose(DEFAULTS, Load::default(), lanes);
+    assert_eq!(choose(&[(Opening, 900, 0), (Contended, 20, 20)]), None);
+    assert_eq!(
+        choose(&[(Opening, 20, 0), (Contended, 900, 20)]),
+        Some(Contended)
+    );
+    assert_eq!(
+        choose(&[(Opening, 20, 20), (Contended, 900, 0)]),
+        Some(Opening)
+    );
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn measure(options: &Options, kind: ServerKind) -> Result<Figures> {
             Case::Convoy => theatre.each_alone(case, &mut figures, probed::convoy),
             Case::Ceiling => theatre.each_alone(case, &mut figures, probed::ceiling),
             Case::Dump => theatre.each_alone(case, &mut figures, probed::dump),
-            Case::Flood => theatre.each_alone(case, &mut figures, flood::measure),
+            Case::Flood => flood::measure(&theatre, &mut figures),
         };
         let logs = take_error_logs();
         outcome.inspect_err(|_| eprintln!("{logs}"))?;
