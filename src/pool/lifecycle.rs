@@ -130,7 +130,9 @@ impl Pool {
     ) -> io::Result<()> {
         let wanted = Self::group_for(connection.number, groups);
         if wanted != state.home.group.index
-            && let Ok(group) = self.group_or_new(wanted)
+            && let Ok(group) = self
+                .group_or_new(wanted)
+                .inspect_err(|error| self.warn(Warning::Resize, error))
         {
             let old = std::mem::replace(
                 &mut state.home,

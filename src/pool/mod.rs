@@ -2,6 +2,7 @@
 //! `docs/architecture.md` for its states and wake-up protocol.
 #![forbid(unsafe_code)]
 
+mod clocks;
 mod connection;
 mod crew;
 mod delay;
@@ -60,6 +61,7 @@ use group_set::GroupSet;
 use lane::Queue;
 use login::Logins;
 use policy::Policy;
+use report::Reporter;
 use sync::{Mailbox, Mutex};
 use timers::Timers;
 use warnings::{Warning, Warnings};
@@ -88,6 +90,7 @@ pub struct Pool {
     delayed: Delayed,
     monitor_alarm: Mailbox<()>,
     warnings: Warnings,
+    reporter: Mutex<Reporter>,
 }
 
 /// Touched when a connection opens or closes, never for a statement.
@@ -103,6 +106,7 @@ impl Pool {
     /// Starts no thread and takes no connection until `set_serving`.
     pub fn new(host: Box<dyn Host>, system: Box<dyn System>) -> Arc<Self> {
         Arc::new(Self {
+            reporter: Mutex::new(Reporter::starting_at(system.now())),
             host,
             system,
             groups: (0..MAX_GROUPS).map(|_| OnceLock::new()).collect(),
@@ -176,7 +180,7 @@ impl Pool {
         if !self.takes_connections() {
             return Ok(None);
         }
-        let number = roster.next_number;
+        let (number, now) = (roster.next_number, self.system.now());
         let group = self.group_or_new(Self::group_for(number, self.config().groups))?;
         if !roster.has_monitor {
             let pool = self.clone();
@@ -189,7 +193,7 @@ impl Pool {
                 number,
                 session(Handle(weak.clone())),
                 group.join(self, weak.clone()),
-                self.system.now(),
+                now,
             )
         });
         group.counters.add(Counter::ConnectionsStarted);

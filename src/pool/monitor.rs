@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Pool;
+use super::clocks::Clocks;
 use super::crew::Role;
 use super::patrol::Patrol;
 use super::policy::Policy;
-use super::report::Reporter;
 use super::time::{MILLISECOND, Nanos, SECOND};
 
 /// The classic algorithm only needs to notice the stall limit.
@@ -15,9 +15,13 @@ const CLASSIC_TICK: Nanos = 10 * MILLISECOND;
 const TIDY_EVERY: Nanos = SECOND;
 
 pub fn run(pool: &Arc<Pool>) {
-    let mut monitor = Monitor::default();
+    let (mut monitor, mut clocks) = (Monitor::default(), Clocks::read());
     loop {
-        match pool.catch_panic(|| monitor.step(pool)) {
+        let step = || {
+            clocks.check(pool);
+            monitor.step(pool)
+        };
+        match pool.catch_panic(step) {
             Some(None) => return,
             Some(Some(pause)) => drop(pool.monitor_alarm.receive_within(pause)),
             None => {
@@ -34,7 +38,6 @@ pub struct Monitor {
     tick_at: Nanos,
     tidy_at: Nanos,
     expiry_at: Nanos,
-    reporter: Option<Reporter>,
 }
 
 impl Monitor {
@@ -52,9 +55,7 @@ impl Monitor {
                 .iter_mut()
                 .for_each(|patrol| patrol.follow_ups.check_due(pool, now));
             tidy(pool, &policy, is_draining);
-            self.reporter
-                .get_or_insert_with(|| Reporter::starting_now(pool))
-                .report_if_due(pool, &policy);
+            pool.report_if_due(&policy);
             self.tidy_at = now + TIDY_EVERY;
             self.expiry_at = now;
         }

@@ -27,7 +27,7 @@ const SPARE_SEATS: usize = 4;
 const HELD_UP_AFTER: Nanos = MILLISECOND / 2;
 /// In a group that is not held up, a request is left alone for this long.
 const GRACE: Nanos = 40 * MILLISECOND;
-/// Reading a run state costs about 1% of a tick, so a busy group is sampled less often.
+/// Reading a run state costs about 1% of a tick, so busy groups and long requests are sampled less often.
 const SAMPLE_BUSY_EVERY: Nanos = 16 * MILLISECOND;
 /// A group stays watched this long after a request, to save waking the monitor for each one.
 const LINGER: Nanos = 5 * MILLISECOND;
@@ -42,6 +42,7 @@ pub struct Patrol {
     pub follow_ups: FollowUps,
     seating: Seating,
     sample_after: Nanos,
+    sample_long_after: Nanos,
     was_at_limit: bool,
     /// For each paced lane, the ticks in a row at which it was held back for nothing.
     held_ticks: [u32; Lane::PACED.len()],
@@ -66,8 +67,16 @@ impl Patrol {
         let has_work = pool.choose(group, policy).is_some();
         let is_short = pool.backlog(group) <= SHORT_BACKLOG;
 
+        let is_long_due = policy.now >= self.sample_long_after;
+        if is_long_due {
+            self.sample_long_after = policy.now + SAMPLE_BUSY_EVERY;
+        }
         let suspects = sight(group, |role, job| {
-            (is_held_up && role != Role::Long) || policy.elapsed(job.active_since) >= GRACE
+            let is_old = policy.elapsed(job.active_since) >= GRACE;
+            match role {
+                Role::Long => is_old && is_long_due,
+                _ => is_old || is_held_up,
+            }
         });
         let blocked = self.judge(pool, group, &suspects, has_work, policy);
         self.follow_ups.check_due(pool, policy.now);
@@ -81,7 +90,7 @@ impl Patrol {
             _ => is_short || blocked == suspects.iter().filter(|it| it.role != Role::Long).count(),
         };
         let demand = if lacks_seats {
-            Demand::WaitsForSeats
+            Demand::WaitsForSeats { is_few: is_short }
         } else if is_waiting && !is_short {
             Demand::WaitsForCpu
         } else if is_waiting || quiet_for < GRACE {

@@ -5,38 +5,45 @@ use super::policy::Policy;
 use super::stats::Counter;
 use super::time::{Nanos, SECOND};
 
-/// The totals at the last report.
+/// The time and the totals of the last report.
+#[derive(Default)]
 pub struct Reporter {
     at: Nanos,
     opened: u64,
     closed: u64,
 }
 
-impl Reporter {
-    pub fn starting_now(pool: &Pool) -> Self {
-        Self {
-            at: pool.system.now(),
-            opened: pool.count(Counter::ConnectionsStarted),
-            closed: pool.count(Counter::ConnectionsClosed),
-        }
-    }
-
+impl Pool {
     /// Says nothing of an interval in which no connection came or went.
-    pub fn report_if_due(&mut self, pool: &Pool, policy: &Policy) {
-        let (interval, elapsed) = (policy.config.report_interval, policy.elapsed(self.at));
+    pub(super) fn report_if_due(&self, policy: &Policy) {
+        let mut last = self.reporter.lock();
+        let (interval, elapsed) = (policy.config.report_interval, policy.elapsed(last.at));
         if interval == 0 || elapsed < interval {
             return;
         }
-        let now = Self::starting_now(pool);
-        let (opened, closed) = (now.opened - self.opened, now.closed - self.closed);
+        let now = Reporter {
+            at: policy.now,
+            opened: self.count(Counter::ConnectionsStarted),
+            closed: self.count(Counter::ConnectionsClosed),
+        };
+        let (opened, closed) = (now.opened - last.opened, now.closed - last.closed);
+        *last = now;
         if opened + closed > 0 {
-            pool.host.note(&format!(
+            self.host.note(&format!(
                 "{opened} connections opened and {closed} closed in {} s; {} are open, on {} workers",
                 elapsed / SECOND,
-                pool.connections(),
-                pool.census().total(),
+                self.connections(),
+                self.census().total(),
             ));
         }
-        *self = now;
+    }
+}
+
+impl Reporter {
+    pub fn starting_at(at: Nanos) -> Self {
+        Self {
+            at,
+            ..Self::default()
+        }
     }
 }

@@ -10,6 +10,8 @@ const MAX_SEATS: usize = 96;
 /// Seats go an eighth at a time: quickly while they compete for the CPU, slowly while they are free.
 const NARROW_WHEN_BUSY: Nanos = 20 * MILLISECOND;
 const NARROW_WHEN_FREE: Nanos = 500 * MILLISECOND;
+/// With many requests queued, a mutex whose holder is preempted must not bring them all in.
+const WIDEN_FOR_MANY: Nanos = 5 * MILLISECOND;
 /// So few cost little even when they compete, and let commits gather behind one that flushes.
 const FEW_SEATS: usize = 8;
 
@@ -19,7 +21,9 @@ pub enum Demand {
     None,
     Met,
     /// Blocked workers have taken every seat.
-    WaitsForSeats,
+    WaitsForSeats {
+        is_few: bool,
+    },
     WaitsForCpu,
 }
 
@@ -41,7 +45,8 @@ impl Seating {
         let is_crowding = seats > FEW_SEATS && busy_for >= NARROW_WHEN_BUSY;
         let next = match demand {
             Demand::None => 1,
-            Demand::WaitsForSeats if has_room => seats + seats.div_ceil(2),
+            Demand::WaitsForSeats { is_few: false } if held_for < WIDEN_FOR_MANY => return seats,
+            Demand::WaitsForSeats { .. } if has_room => seats + seats.div_ceil(2),
             _ if !has_room || is_crowding || held_for >= NARROW_WHEN_FREE => {
                 seats - seats.div_ceil(8)
             }

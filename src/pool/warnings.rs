@@ -15,6 +15,9 @@ pub enum Warning {
     Admit,
     Arm,
     Poll,
+    Resize,
+    Pause,
+    ClockJump,
     Panic,
 }
 
@@ -41,6 +44,18 @@ impl Warning {
                 "It keeps a thread until that works again. Check fs.epoll.max_user_watches.",
             ),
             Warning::Poll => ("cannot poll for requests", "Trying again."),
+            Warning::Resize => (
+                "cannot add a group",
+                "Its connections stay where they are until that works. Check the limit on open files.",
+            ),
+            Warning::Pause => (
+                "the pool did not run for a while",
+                "The server was stopped, or starved of CPU or memory. Idle timeouts counted that time.",
+            ),
+            Warning::ClockJump => (
+                "the system clock jumped",
+                "The pool's timeouts do not depend on it.",
+            ),
             Warning::Panic => (
                 "internal error",
                 "New connections go to the server's own scheduler until the plugin is installed \

@@ -45,12 +45,17 @@ fn without_a_poller_the_server_keeps_the_client() {
     let client = world.try_admit().unwrap();
     world.run(&client, Quick);
 
-    // Nor can it move to a group that a resize would add.
-    let second = world.connect();
+    assert_one_warning(world, "cannot take a new connection");
+}
+
+#[test]
+fn without_a_poller_a_resize_leaves_the_client_where_it_is() {
+    let mut world = World::new(DEFAULTS);
+    let (_first, second) = (world.connect(), world.connect());
     world.machine.new_poller_fault.set(true);
     world.configure(|config| config.groups = 2);
     (0..2).for_each(|_| world.run(&second, Quick));
-    assert_one_warning(world, "cannot take a new connection");
+    assert_one_warning(world, "cannot add a group");
 }
 
 #[test]

@@ -16,3 +16,5 @@ mod rig;
 mod scale;
 #[cfg(not(loom))]
 mod scheduling;
+#[cfg(not(loom))]
+mod settings;

@@ -269,6 +269,36 @@ fn the_transaction_limit_forgets_old_transactions() {
 }
 
 #[test]
+fn a_burst_of_transactions_is_paced_although_no_queue_stood_before() {
+    let mut world = World::new(DEFAULTS);
+    let clients = world.clients(40);
+    for client in &clients {
+        world.run(client, Begin);
+        world.run(client, Commit);
+    }
+    let (first, rest) = clients.split_at(32);
+    first.iter().for_each(|client| world.run(client, Begin));
+    rest.iter().for_each(|client| client.send(Begin));
+    eventually(|| world.pool.queued(Lane::Opening) > 6);
+    world.settle();
+    assert!(
+        rest.iter()
+            .filter(|it| it.look(|it| it.answered > 2))
+            .count()
+            <= 1
+    );
+    assert!((32..=33).contains(&world.pool.admission_limit()));
+
+    // Nothing is ready to run, so the monitor lets the others in.
+    eventually(|| {
+        world.ticks(1);
+        world.pool.queued(Lane::Opening) == 0
+    });
+    assert_eq!(world.pool.admission_limit(), 0);
+    world.finish();
+}
+
+#[test]
 fn a_request_postpones_the_timeout() {
     let mut world = World::new(DEFAULTS);
     let (idle, busy) = (world.connect(), world.connect());
@@ -386,7 +416,7 @@ fn a_blocked_worker_that_goes_on_to_compute_counts_as_long() {
 }
 
 #[test]
-fn behind_a_standing_queue_a_transaction_starts_as_another_ends() {
+fn after_a_burst_a_transaction_starts_as_another_ends() {
     let mut world = World::new(DEFAULTS);
     let (blocker, reader, clients) = (world.connect(), world.connect(), world.clients(60));
     for client in &clients {
@@ -397,12 +427,12 @@ fn behind_a_standing_queue_a_transaction_starts_as_another_ends() {
     clients.iter().for_each(|client| client.send(Begin));
     world.ticks(8);
     blocker.release();
-    world.settle_with_backlog(Lane::Opening, 59);
+    world.settle_with_backlog(Lane::Opening, 60 - 32);
 
     // Others are not held back, and each end lets one more in.
     world.run(&reader, Quick);
     world.run(&clients[0], Commit);
-    world.settle_with_backlog(Lane::Opening, 58);
+    world.settle_with_backlog(Lane::Opening, 60 - 33);
 
     // With nothing else to do, the group lets in more and more.
     eventually(|| {

@@ -29,19 +29,19 @@ pub const CASES: &[Case] = cases![
 const A_WHILE: Duration = Duration::from_millis(200);
 
 /// Gives a larger number each time that it runs, in whichever session.
-const TICKET: &str = "SELECT UUID_SHORT()";
+pub const TICKET: &str = "SELECT UUID_SHORT()";
 
-fn expect_held_back(client: &mut Client) -> Result<()> {
+pub fn expect_held_back(client: &mut Client) -> Result<()> {
     client.send(TICKET)?;
     assert!(!client.answers_within(A_WHILE)?, "it was not held back");
     Ok(())
 }
 
-fn ticket(client: &mut Client) -> Result<u64> {
+pub fn ticket(client: &mut Client) -> Result<u64> {
     Ok(client.read_reply()?.value()?.parse()?)
 }
 
-fn kill_query(server: &Server, client: &mut Client) -> Result<()> {
+pub fn kill_query(server: &Server, client: &mut Client) -> Result<()> {
     server.execute(&format!("KILL QUERY {}", client.id()))?;
     client.read_reply().map(drop)
 }

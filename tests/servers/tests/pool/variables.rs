@@ -1,8 +1,10 @@
 //! The variables exist, keep their values, and shape the pool.
 
-use anyhow::Result;
+use std::fs;
+
+use anyhow::{Context, Result};
 use sluice_clients::Client;
-use sluice_harness::{Load, Server, ServerKind, process::allowed_cpus, wait_until};
+use sluice_harness::{Load, Server, ServerKind, process::allowed_cpus, wait_until, workspace_root};
 use sluice_server_tests::{Case, cases, mysql};
 
 use crate::support::{
@@ -13,6 +15,8 @@ use crate::support::{
 pub const CASES: &[Case] = cases![
     options_and_set_global_reach_every_variable,
     set_persist_outlives_a_restart if mysql,
+    the_options_of_the_servers_own_pool_start_unchanged,
+    the_manual_lists_every_variable_and_status_value,
     size_changes_under_load,
     workers_come_on_demand_and_retire_after_idle_timeout,
     max_threads_bounds_the_workers,
@@ -30,6 +34,16 @@ const SETTINGS: &[(&str, u64, u64)] = &[
     ("algorithm", 0, 1),
     ("max_transactions_limit", 64, 32),
     ("longrun_trx_limit", 500, 600),
+    ("max_unused_threads", 8, 0),
+    ("query_threads_per_group", 4, 1),
+    ("connection_report_interval", 60, 0),
+    ("high_prio_tickets", 5, 0),
+    ("transaction_delay", 1, 0),
+    ("enabled", 1, 1),
+    ("max_active_query_threads", 9, 0),
+    ("dedicated_listener", 1, 0),
+    ("dedicated_listeners", 1, 0),
+    ("exact_stats", 1, 0),
 ];
 
 fn options_and_set_global_reach_every_variable(kind: ServerKind) -> Result<()> {
@@ -64,12 +78,100 @@ fn set_persist_outlives_a_restart(kind: ServerKind) -> Result<()> {
     let mut server = pooled(kind).pin_to_cpus(&[cpu]).start()?;
     assert_eq!(server.variable::<u64>("thread_pool_size")?, 1);
     assert_eq!(server.variable::<u64>("thread_pool_stall_limit")?, 6);
-    pooled_client(&server)?.execute("SET PERSIST thread_pool_size = 7")?;
+    let mut client = pooled_client(&server)?;
+    for &(name, value, _) in SETTINGS {
+        client.execute(&format!("SET PERSIST thread_pool_{name} = {value}"))?;
+    }
+    client.execute("SET PERSIST thread_pool_size = 7")?;
+    client.execute("SET PERSIST thread_pool_high_prio_mode = 'none'")?;
+    client.execute("SET PERSIST thread_pool_low_priority_users = 'batch, reports'")?;
     server.restart()?;
+    for &(name, value, _) in SETTINGS.iter().filter(|(name, ..)| *name != "size") {
+        assert_eq!(
+            server.variable::<u64>(&format!("thread_pool_{name}"))?,
+            value,
+            "{name}"
+        );
+    }
+    assert_eq!(
+        server.variable::<String>("thread_pool_high_prio_mode")?,
+        "none"
+    );
+    assert_eq!(
+        server.variable::<String>("thread_pool_low_priority_users")?,
+        "batch, reports"
+    );
     assert_eq!(server.variable::<u64>("thread_pool_size")?, 7);
     server.wait_for_status("Threadpool_groups", 7)?;
     pooled_client(&server)?;
     server.shutdown()
+}
+
+fn the_options_of_the_servers_own_pool_start_unchanged(kind: ServerKind) -> Result<()> {
+    let options = if kind.is_mariadb() {
+        "thread_handling=pool-of-threads thread_pool_size=4 thread_pool_stall_limit=100 \
+         thread_pool_oversubscribe=5 thread_pool_max_threads=2000 thread_pool_idle_timeout=30 \
+         thread_pool_priority=auto thread_pool_prio_kickup_timer=500 \
+         thread_pool_dedicated_listener thread_pool_exact_stats"
+    } else {
+        "thread_pool_size=4 thread_pool_algorithm=1 thread_pool_stall_limit=10 \
+         thread_pool_prio_kickup_timer=500 thread_pool_high_priority_connection=0 \
+         thread_pool_max_unused_threads=2 thread_pool_max_active_query_threads=4 \
+         thread_pool_max_transactions_limit=512 thread_pool_dedicated_listeners \
+         thread_pool_transaction_delay=0 thread_pool_query_threads_per_group=4 \
+         thread_pool_connection_report_interval=300 thread_pool_longrun_trx_limit=1000"
+    };
+    let builder = options
+        .split(' ')
+        .fold(Server::builder(kind), |builder, option| {
+            builder.arg(format!("--{option}"))
+        });
+    with_server(builder.load(Load::AtStartup), |server| {
+        assert_eq!(server.status("Threadpool_groups")?, 4);
+        pooled_client(server).map(drop)
+    })
+}
+
+fn the_manual_lists_every_variable_and_status_value(kind: ServerKind) -> Result<()> {
+    let read = |page: &str| fs::read_to_string(workspace_root().join("docs").join(page));
+    let pages = read("variables.md")? + &read("monitoring.md")?;
+    let row = |name: &str| {
+        let mut rows = pages.lines().filter_map(|line| line.strip_prefix("| "));
+        rows.find(|row| {
+            row.split('|')
+                .next()
+                .is_some_and(|first| first.contains(&format!("`{name}`")))
+        })
+    };
+    with_server(pooled(kind), |server| {
+        let variables: Vec<(String, String)> =
+            server.rows("SHOW GLOBAL VARIABLES LIKE 'thread\\_pool\\_%'")?;
+        assert!(variables.len() > 20);
+        for (name, default) in variables {
+            let name = name.trim_start_matches("thread_pool_");
+            let row = row(name).with_context(|| format!("the manual lacks {name}"))?;
+            let stated = row.split('|').nth(1).unwrap_or_default();
+            let mut words = stated.split(|c: char| !c.is_ascii_alphanumeric());
+            let default = if default.is_empty() {
+                "empty"
+            } else {
+                &default
+            };
+            assert!(
+                name == "size" || words.any(|word| word.eq_ignore_ascii_case(default)),
+                "{name} is {default}, not{stated}"
+            );
+        }
+        let values: Vec<(String, String)> = server.rows("SHOW GLOBAL STATUS LIKE 'Threadpool%'")?;
+        assert!(values.len() > 20);
+        for (name, _) in values {
+            assert!(
+                row(name.trim_start_matches("Threadpool_")).is_some(),
+                "the manual lacks {name}"
+            );
+        }
+        pooled_client(server).map(drop)
+    })
 }
 
 fn size_changes_under_load(kind: ServerKind) -> Result<()> {
