@@ -154,6 +154,37 @@ pub fn shellcheck() -> Result<Command> {
     Ok(Command::new(root.join("usr/bin/shellcheck")))
 }
 
+fn cmake_root() -> Result<PathBuf> {
+    debian::root("cmake", Suite::Bookworm, &["cmake", "make", "cmake-format"])
+}
+
+/// A command that runs `cmake` or `cpack`, and finds `make` on a machine that has none.
+pub fn cmake(program: &str) -> Result<Command> {
+    let programs = cmake_root()?.join("usr/bin");
+    let mut command = Command::new(programs.join(program));
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::split_paths(&path).chain([programs]);
+    command.env("PATH", env::join_paths(path)?);
+    Ok(command)
+}
+
+/// A command that runs cmake-lint.
+pub fn cmake_lint() -> Result<Command> {
+    let prefix = cmake_root()?.join("usr");
+    let mut command = Command::new(prefix.join("bin/python3"));
+    command
+        .env("PYTHONHOME", &prefix)
+        .args(["-m", "cmakelang.lint"]);
+    Ok(command)
+}
+
+/// A command that runs `prometheus-mysqld-exporter` or `promtool`.
+pub fn prometheus(program: &str) -> Result<Command> {
+    let packages = ["prometheus", "prometheus-mysqld-exporter"];
+    let root = debian::root("prometheus", Suite::Bookworm, &packages)?;
+    Ok(Command::new(root.join("usr/bin").join(program)))
+}
+
 /// What bindgen needs to read MariaDB's public plugin headers.
 #[derive(Clone, Debug)]
 pub struct BindgenKit {
