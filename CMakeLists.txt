@@ -1,0 +1,34 @@
+# Builds the plugin with Cargo, installs and packages it. See docs/install.md.
+cmake_minimum_required(VERSION 3.21)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Cargo.toml)
+file(STRINGS Cargo.toml _version REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" _version "${_version}")
+project(
+  sluice
+  VERSION "${_version}"
+  DESCRIPTION "Thread pool plugin for MySQL and MariaDB"
+  LANGUAGES NONE)
+
+# The server's user must be able to read what we install, whatever the umask.
+set(CMAKE_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
+    OWNER_READ OWNER_WRITE OWNER_EXECUTE
+    GROUP_READ GROUP_EXECUTE
+    WORLD_READ WORLD_EXECUTE)
+
+include(cmake/PluginDir.cmake)
+include(cmake/Library.cmake)
+
+configure_file(cmake/InstallPlugin.cmake.in InstallPlugin.cmake @ONLY)
+install(SCRIPT "${PROJECT_BINARY_DIR}/InstallPlugin.cmake" COMPONENT plugin)
+
+install(FILES README.md LICENSE DESTINATION share/doc/sluice COMPONENT extras)
+install(DIRECTORY docs DESTINATION share/doc/sluice COMPONENT extras)
+install(
+  FILES packaging/sluice.cnf packaging/alerts.yml
+  DESTINATION share/sluice
+  COMPONENT extras)
+# mysql-test-run misreads a hyphen in the path of a suite.
+install(DIRECTORY mysql-test/ DESTINATION share/sluice/suite COMPONENT extras)
+
+include(cmake/Packages.cmake)
