@@ -10,18 +10,18 @@ project(
   DESCRIPTION "Thread pool plugin for MySQL and MariaDB"
   LANGUAGES NONE)
 
-# The server's user must be able to read what we install, whatever the umask.
-set(CMAKE_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
-    OWNER_READ OWNER_WRITE OWNER_EXECUTE
-    GROUP_READ GROUP_EXECUTE
-    WORLD_READ WORLD_EXECUTE)
-
 include(cmake/PluginDir.cmake)
 include(cmake/Library.cmake)
+
+install(SCRIPT cmake/MakeDirectory.cmake ALL_COMPONENTS)
 
 configure_file(cmake/InstallPlugin.cmake.in InstallPlugin.cmake @ONLY)
 install(SCRIPT "${PROJECT_BINARY_DIR}/InstallPlugin.cmake" COMPONENT plugin)
 
+install(
+  CODE [[sluice_make_directory("${CMAKE_INSTALL_PREFIX}/share/doc/sluice")
+         sluice_make_directory("${CMAKE_INSTALL_PREFIX}/share/sluice")]]
+  COMPONENT extras)
 install(FILES README.md LICENSE DESTINATION share/doc/sluice COMPONENT extras)
 install(DIRECTORY docs DESTINATION share/doc/sluice COMPONENT extras)
 install(

@@ -32,4 +32,5 @@ set(CPACK_DEBIAN_PACKAGE_ENHANCES "mariadb-server, mysql-server")
 
 set(CPACK_SLUICE_LIBRARY "${_library}")
 set(CPACK_PROJECT_CONFIG_FILE "${CMAKE_CURRENT_LIST_DIR}/EachPackage.cmake")
+set(CPACK_PRE_BUILD_SCRIPTS "${CMAKE_CURRENT_LIST_DIR}/BeforePacking.cmake")
 include(CPack)

@@ -17,7 +17,7 @@ use sluice_harness::{
 use sluice_server_tests::{Case, cases, mariadb, supported};
 
 use crate::support::{pooled_client, pooled_clients, wait_for_at_least, with_traffic};
-use tools::{PLUGIN_DIR, Workshop, expect_failure, files_in, inspect};
+use tools::{PLUGIN_DIR, Workshop, expect_failure, expect_plain_permissions, files_in, inspect};
 
 pub const CASES: &[Case] = cases![
     a_build_from_a_clone_serves if at_full_size,
@@ -94,6 +94,7 @@ fn cmake_installs_safely_where_the_server_looks(kind: ServerKind) -> Result<()> 
     let mut listed: Vec<_> = manifest.lines().map(|path| &path[1..]).collect();
     listed.sort();
     assert_eq!(listed, files_in(&workshop.path("root"))?);
+    expect_plain_permissions(&workshop.path("root"))?;
 
     let plugin_dir = workshop.installed(CHOSEN_DIR);
     let mut server = start_and_load(kind, &plugin_dir)?;
@@ -197,7 +198,7 @@ fn the_packages_hold_the_right_files_and_no_script(_: ServerKind) -> Result<()> 
     fs::create_dir(&unpacked)?;
     let arguments = [
         "--strip-components=1",
-        "-xf",
+        "-xpf",
         &archive.to_string_lossy(),
         "-C",
     ];
@@ -237,10 +238,9 @@ fn expect_contents(dir: &Path, prefix: &str, own: &[(&str, PathBuf)]) -> Result<
     assert_eq!(files_in(dir)?, names);
     for (name, original) in expected {
         let copy = dir.join(&name);
-        assert_eq!(fs::metadata(&copy)?.mode() & 0o7777, 0o644, "{name}");
         assert!(fs::read(copy)? == fs::read(original)?, "{name} differs");
     }
-    Ok(())
+    expect_plain_permissions(dir)
 }
 
 fn the_deb_and_the_manual_name_the_oldest_glibc(_: ServerKind) -> Result<()> {

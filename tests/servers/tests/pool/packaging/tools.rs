@@ -55,7 +55,7 @@ impl Workshop {
 
     /// `step` is `--build` or `--install`.
     pub fn cmake(&self, step: &str) -> Result<()> {
-        let mut command = fetch::cmake("cmake")?;
+        let mut command = with_strict_umask(&fetch::cmake("cmake")?);
         command.env("DESTDIR", self.path("root"));
         command.arg(step).arg(self.path("build"));
         output_of(command).map(drop)
@@ -63,7 +63,7 @@ impl Workshop {
 
     /// Makes the package of a CPack generator, and returns the file.
     pub fn package(&self, generator: &str, suffix: &str) -> Result<PathBuf> {
-        let mut command = fetch::cmake("cpack")?;
+        let mut command = with_strict_umask(&fetch::cmake("cpack")?);
         command.current_dir(self.path("build"));
         command.args(["-G", generator]);
         output_of(command)?;
@@ -96,6 +96,27 @@ impl Workshop {
             .arg(package);
         output_of(command).map(drop)
     }
+}
+
+/// As on a hardened machine, where new directories are closed to the server's user.
+fn with_strict_umask(tool: &Command) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"umask 077 && exec "$0" "$@""#]);
+    command.arg(tool.get_program());
+    command.envs(
+        tool.get_envs()
+            .flat_map(|(name, value)| Some((name, value?))),
+    );
+    command
+}
+
+/// Checks that all below `dir` can be read by anyone, and written by the owner only.
+pub fn expect_plain_permissions(dir: &Path) -> Result<()> {
+    let mut command = Command::new("find");
+    let unusual = "-mindepth 1 ! ( -type d -perm 755 -o -type f -perm 644 ) -ls";
+    command.arg(dir).args(unusual.split(' '));
+    assert_eq!(output_of(command)?, "");
+    Ok(())
 }
 
 /// Runs a program of the host on a file.
