@@ -89,6 +89,7 @@ impl Pool {
     pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
         let ticket = self.queue(group, choice.lane).pop(policy.now)?;
         if Lane::AUTOMATIC.contains(&ticket.lane)
+            && self.gauges.spills.are_frequent(policy.now)
             && policy.suspects_flood(ticket.queued_at, || {
                 ticket.connection.lock().history.is_trusted()
             })

@@ -12,6 +12,7 @@ use super::host::Config;
 use super::pacing::RowWaits;
 use super::policy::Load;
 use super::recent::{Entry, Recent};
+use super::spills::Spills;
 use super::time::Nanos;
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub struct Gauges {
     /// Kept only while there is a limit on them, since it changes with each one.
     transactions: CachePadded<Recent>,
     pub row_waits: CachePadded<RowWaits>,
+    pub spills: CachePadded<Spills>,
 }
 
 /// A group's workers, and whether it is open.

@@ -26,6 +26,7 @@ mod recent;
 mod report;
 mod seating;
 mod sighting;
+mod spills;
 mod stats;
 mod sync;
 #[cfg(test)]

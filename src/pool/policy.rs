@@ -116,7 +116,7 @@ impl Policy {
         seats.min(max_threads / (2 * groups)).max(1)
     }
 
-    /// Long statements keep spilling out of the fast lane, so those queued with them are probably
+    /// While long statements keep spilling out of the fast lane, those queued with them are probably
     /// more of the same, and must not hold up what arrives later.
     pub fn suspects_flood(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
         let waited = self.elapsed(queued_at);

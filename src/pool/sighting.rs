@@ -43,6 +43,9 @@ impl Sighting {
             let is_current = state.crew.is_still(self.key, self.job.serial, self.role);
             if is_current {
                 state.crew.reclassify(self.key, role);
+                if role == Role::Long && !self.job.is_long {
+                    pool.gauges.spills.note_spill(pool.system.now());
+                }
             }
             is_current
         })

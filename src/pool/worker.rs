@@ -265,6 +265,8 @@ impl Shift<'_> {
             .change(|crew, key| (crew.finish(key), crew.seat_or_rest(key, policy)));
         if let Some(before) = cpu_before {
             conduct.ran_long = self.probe.cpu_time().saturating_sub(before) >= LONG_AFTER;
+        } else if !conduct.ran_long {
+            pool.gauges.spills.note_short();
         }
         pool.settle(&connection, outcome, Some(conduct), policy);
         if policy.at_limit() || is_long {

@@ -154,6 +154,29 @@ fn known_long_statements_are_bounded_and_short_ones_pass_them() {
 }
 
 #[test]
+fn a_queue_beside_many_long_statements_is_taken_for_a_flood_only_while_more_spill() {
+    for is_spilling in [true, false] {
+        let mut world = World::new(DEFAULTS);
+        let (blocker, short, heavy) = (world.connect(), world.connect(), world.clients(8));
+        for (index, client) in heavy.iter().enumerate() {
+            world.start(client, Unreported(Computing));
+            world.ticks(5);
+            assert_eq!(world.workers(Role::Long), index + 1);
+        }
+        world.occupy(&blocker);
+        short.send(Quick);
+        world.ticks(if is_spilling { 30 } else { 300 });
+        blocker.release();
+        if is_spilling {
+            eventually(|| world.pool.queued(Lane::Long) == 1);
+        } else {
+            short.wait_for_answers(1);
+        }
+        world.finish();
+    }
+}
+
+#[test]
 fn an_idle_group_steals_from_a_busy_one() {
     let mut world = World::new(Config {
         groups: 2,

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use sluice_clients::{
-    Load, Script, Table,
-    trouble::{Hogs, Probes, SCAN_TIME, Trouble, connect_to_one_group, establish, probe},
+    Load, Script,
+    trouble::{Hogs, Probes, Trouble, connect_to_one_group, establish, probe},
 };
 use sluice_harness::{PATIENCE, ServerKind, wait_until};
 use sluice_server_tests::{Case, cases};
@@ -16,11 +16,9 @@ pub const CASES: &[Case] = cases![
     scans_in_one_group_do_not_hold_up_its_other_connections,
 ];
 
-fn scan(fixture: &Fixture) -> Result<Script> {
-    Ok(Script::fixed(&[&Table::calibrate_scan(
-        &mut fixture.outsider()?,
-        SCAN_TIME,
-    )?]))
+/// Tens of milliseconds of CPU. Calibrated by the clock of a busy machine, it would be short.
+fn scan() -> Script {
+    Script::fixed(&["SELECT SUM(CRC32(REVERSE(REPEAT(c, 12)))) FROM sbtest1"])
 }
 
 fn short_statements_pass_statements_that_hog_the_cpu(kind: ServerKind) -> Result<()> {
@@ -37,11 +35,10 @@ fn short_statements_pass_statements_that_hog_the_cpu(kind: ServerKind) -> Result
 fn scans_in_one_group_do_not_hold_up_its_other_connections(kind: ServerKind) -> Result<()> {
     const ROUNDS: u64 = 50;
     let fixture = Fixture::start_with(Fixture::builder(kind).option("thread_pool_size", 2))?;
-    let scan = scan(&fixture)?;
     let (mut group, _others) = connect_to_one_group(&fixture.endpoint, Probes::CONNECTIONS + 1, 2)?;
     let mut scanner = Load::connect(&fixture.endpoint, 0)?;
     scanner.adopt(group.remove(0))?;
-    let scanning = scanner.spawn(scan, PATIENCE);
+    let scanning = scanner.spawn(scan(), PATIENCE);
     wait_until("a scan has ended", || Ok(scanning.scripts() > 0))?;
 
     // Were they behind the scans, these would take a scan each.
@@ -65,7 +62,7 @@ fn a_flood_of_scans_neither_blocks_short_statements_nor_takes_a_thread_each(
     let fixture = Fixture::start(kind)?;
     let mut bystander = fixture.client()?;
     establish(&mut bystander)?;
-    let flood = Load::connect(&fixture.endpoint, connections)?.spawn(scan(&fixture)?, PATIENCE);
+    let flood = Load::connect(&fixture.endpoint, connections)?.spawn(scan(), PATIENCE);
     wait_until("a scan has ended", || Ok(flood.scripts() > 0))?;
 
     // In one queue with the scans, each probe would wait for a scan from every connection.
