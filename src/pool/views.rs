@@ -2,28 +2,44 @@
 //!
 //! Each takes one lock at a time, briefly, so rows may disagree while requests run.
 
+use std::sync::Arc;
+
 use super::Pool;
 use super::connection::Phase;
 use super::crew::{Census, Role};
 use super::group::Group;
 use super::host::Wait;
 use super::lane::Lane;
-use super::stats::Counters;
+use super::stats::Counter;
 use super::time::Nanos;
 
-pub struct GroupView<'a> {
+#[derive(Default)]
+pub struct GroupView {
     pub index: usize,
     pub connections: usize,
     pub census: Census,
-    pub seats: usize,
     pub queued_high: usize,
     /// The long lane, which all groups share, counts in group 0.
     pub queued_low: usize,
     /// An upper bound on how long the oldest of those has waited.
     pub longest_wait: Option<Nanos>,
-    /// How long ago a request last started.
-    pub quiet_for: Nanos,
-    pub counters: &'a Counters,
+    /// None until it has had a connection.
+    group: Option<Arc<Group>>,
+}
+
+impl GroupView {
+    pub fn count(&self, counter: Counter) -> u64 {
+        (self.group.as_ref()).map_or(0, |group| group.counters.get(counter))
+    }
+
+    pub fn waits(&self, wait: Wait) -> u64 {
+        (self.group.as_ref()).map_or(0, |group| group.counters.waits(wait))
+    }
+
+    /// Workers that are in a request and not blocked.
+    pub fn active_workers(&self) -> usize {
+        self.census.in_fast_lane() + self.census.of(Role::Long)
+    }
 }
 
 pub struct WorkerView {
@@ -38,34 +54,46 @@ pub struct WorkerView {
 }
 
 pub struct JobView {
-    pub connection_id: u64,
+    /// As in `ConnectionView::number`.
+    pub connection: u64,
     /// How long ago it started, or last came back from a reported wait.
     pub age: Nanos,
-    /// What the server says that it is waiting for now.
+    /// The last wait that the server reported, which may be over.
     pub wait: Option<Wait>,
 }
 
 pub struct ConnectionView {
+    /// The pool's own, which is never used again.
+    pub number: u64,
     /// The server's id, or 0 early in the login.
     pub id: u64,
     pub group: usize,
     pub phase: Phase,
     /// Where its next request goes, or the one that is queued or running went.
     pub lane: Lane,
-    /// How long ago it was last queued or parked.
+    /// How long ago it connected, or was last queued or parked.
     pub age: Nanos,
     /// While it is parked: how long until its timeout.
     pub expires_in: Option<Nanos>,
+    pub is_logging_in: bool,
     pub is_killed: bool,
 }
 
 impl Pool {
-    /// Every group that has ever had a connection.
-    pub fn group_views(&self) -> Vec<GroupView<'_>> {
-        self.groups().map(|group| self.group_view(group)).collect()
+    /// In order: the groups that take connections, and any that a resize has left over.
+    pub fn group_views(&self) -> Vec<GroupView> {
+        let size = self.config().groups;
+        let view = |index| match self.group(index) {
+            Some(group) => Some(self.group_view(group)),
+            None => (index < size).then(|| GroupView {
+                index,
+                ..GroupView::default()
+            }),
+        };
+        (0..self.groups.len()).filter_map(view).collect()
     }
 
-    fn group_view<'a>(&'a self, group: &'a Group) -> GroupView<'a> {
+    fn group_view(&self, group: &Arc<Group>) -> GroupView {
         let now = self.system.now();
         let lanes = if group.index == 0 {
             &Lane::ALL[..]
@@ -79,21 +107,20 @@ impl Pool {
         let heads = lanes
             .iter()
             .filter_map(|&lane| self.queue(group, lane).head());
-        let longest_wait = heads.map(|head| now.saturating_sub(head.since)).max();
-        let (queued_high, queued_low) = (queued(true), queued(false));
-        group.inspect(|state| GroupView {
+        let (connections, census) =
+            group.inspect(|state| (state.connections(), state.crew.census()));
+        GroupView {
             index: group.index,
-            connections: state.connections(),
-            census: state.crew.census(),
-            seats: state.crew.seats,
-            queued_high,
-            queued_low,
-            longest_wait,
-            quiet_for: now.saturating_sub(state.crew.last_started_at),
-            counters: &group.counters,
-        })
+            connections,
+            census,
+            queued_high: queued(true),
+            queued_low: queued(false),
+            longest_wait: heads.map(|head| now.saturating_sub(head.since)).max(),
+            group: Some(group.clone()),
+        }
     }
 
+    /// In the order of their groups and numbers.
     pub fn worker_views(&self) -> Vec<WorkerView> {
         let (now, mut views) = (self.system.now(), Vec::new());
         for group in self.groups() {
@@ -104,14 +131,10 @@ impl Pool {
                     role: member.role(),
                     is_consumer: state.crew.consumer() == Some(number),
                     requests: member.jobs_started,
-                    job: member.job.as_ref().map(|job| {
-                        JobView {
-                            connection_id: job.connection.session.id(),
-                            age: now.saturating_sub(job.active_since),
-                            wait: job.wait.filter(|_| {
-                                matches!(member.role(), Role::Waiting | Role::Resident)
-                            }),
-                        }
+                    job: member.job.as_ref().map(|job| JobView {
+                        connection: job.connection.number,
+                        age: now.saturating_sub(job.active_since),
+                        wait: job.wait,
                     }),
                 }));
             });
@@ -119,13 +142,14 @@ impl Pool {
         views
     }
 
-    /// In the order in which they connected.
+    /// In the order of their numbers.
     pub fn connection_views(&self) -> Vec<ConnectionView> {
         let connections: Vec<_> = self.roster.lock().connections.values().cloned().collect();
         let now = self.system.now();
         let views = connections.iter().map(|connection| {
             let state = connection.lock();
             ConnectionView {
+                number: connection.number,
                 id: connection.session.id(),
                 group: state.home.group.index,
                 phase: state.phase,
@@ -133,6 +157,8 @@ impl Pool {
                 age: now.saturating_sub(state.since),
                 expires_in: (state.phase == Phase::Parked)
                     .then(|| state.deadline.saturating_sub(now)),
+                // It gets its first deadline when it is first parked.
+                is_logging_in: state.deadline == 0,
                 is_killed: state.kill_pending,
             }
         });

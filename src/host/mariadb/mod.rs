@@ -4,6 +4,7 @@ mod api;
 mod layout;
 mod session;
 mod status;
+mod tables;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::{
@@ -93,6 +94,7 @@ impl Server for MariaDb {
         );
         self.shows_our_status.store(true, Relaxed);
         status::show_ours(&self.api);
+        tables::show_ours();
         // Release: the accepting thread must see the table filled in.
         self.api
             .scheduler
@@ -215,6 +217,7 @@ extern "C" fn init(plugin: *mut c_void) -> c_int {
 /// Also called after a refusal, and when `init` was skipped.
 extern "C" fn deinit(_plugin: *mut c_void) -> c_int {
     super::stop_serving();
+    tables::show_built_in();
     if let Some(server) = SERVER
         .get()
         .filter(|server| server.shows_our_status.swap(false, Relaxed))
@@ -228,6 +231,7 @@ extern "C" fn start() -> bool {
     if let Some(server) = SERVER.get() {
         *server.previous_has_started.lock() = false;
     }
+    guard(tables::hook_all);
     false
 }
 

@@ -3,6 +3,7 @@
 mod api;
 mod layout;
 mod session;
+mod tables;
 mod thread;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -77,6 +78,7 @@ impl Server for MySql {
             unsafe { (self.api.set_handler)(&HANDLER, &EVENTS) };
         }
         self.api.thread_handling.store(LOADED_DYNAMICALLY, Relaxed);
+        tables::add();
     }
 }
 
@@ -89,6 +91,7 @@ pub fn declaration() -> MySqlPlugin {
         description: super::DESCRIPTION.as_ptr(),
         license: LICENSE_GPL,
         init: Some(init),
+        check_uninstall: Some(check_uninstall),
         deinit: Some(deinit),
         version: super::plugin_version(),
         status_vars: show::mysql_list(),
@@ -127,6 +130,11 @@ fn prepare() -> Result<&'static dyn Server, String> {
 
 extern "C" fn init(plugin: *mut c_void) -> c_int {
     super::install(&FAMILY, plugin)
+}
+
+/// Unlike `deinit`, this is sure to run in the UNINSTALL statement, so it can drop tables.
+extern "C" fn check_uninstall(_plugin: *mut c_void) -> c_int {
+    c_int::from(guard(tables::remove) == Some(false))
 }
 
 extern "C" fn deinit(_plugin: *mut c_void) -> c_int {
