@@ -9,6 +9,35 @@
 #include <stdlib.h>
 
 /**
+ * What a loadable function tells the server about its result.
+ */
+typedef struct SluiceUdfInit {
+  bool maybe_null;
+  unsigned int decimals;
+  unsigned long max_length;
+  void *state;
+  bool is_constant;
+  void *extension;
+} SluiceUdfInit;
+
+typedef struct SluiceUdfArguments {
+  unsigned int count;
+  /**
+   * A function's `init` may change these, and the server then converts.
+   */
+  int *kinds;
+  /**
+   * Null for NULL.
+   */
+  char **values;
+  unsigned long *lengths;
+  char *maybe_null;
+  const char **names;
+  unsigned long *name_lengths;
+  void *extension;
+} SluiceUdfArguments;
+
+/**
  * Takes the server's record of the plugin; returns 0 for success.
  */
 typedef int (*SluicePluginHook)(void *plugin);
@@ -97,6 +126,56 @@ extern const int _maria_sizeof_struct_st_plugin_;
  * Filled in when the library is loaded. The empty entry ends the list.
  */
 extern struct SluiceMariaDbPlugin _maria_plugin_declarations_[2];
+
+bool parallel_count_init(struct SluiceUdfInit *init,
+                         struct SluiceUdfArguments *arguments,
+                         char *message);
+
+int64_t parallel_count(struct SluiceUdfInit *init,
+                       struct SluiceUdfArguments *arguments,
+                       uint8_t *is_null,
+                       uint8_t *failed);
+
+void parallel_count_deinit(struct SluiceUdfInit *init);
+
+bool parallel_sum_init(struct SluiceUdfInit *init,
+                       struct SluiceUdfArguments *arguments,
+                       char *message);
+
+const char *parallel_sum(struct SluiceUdfInit *init,
+                         struct SluiceUdfArguments *arguments,
+                         char *_buffer,
+                         unsigned long *length,
+                         uint8_t *is_null,
+                         uint8_t *failed);
+
+void parallel_sum_deinit(struct SluiceUdfInit *init);
+
+bool parallel_min_init(struct SluiceUdfInit *init,
+                       struct SluiceUdfArguments *arguments,
+                       char *message);
+
+const char *parallel_min(struct SluiceUdfInit *init,
+                         struct SluiceUdfArguments *arguments,
+                         char *_buffer,
+                         unsigned long *length,
+                         uint8_t *is_null,
+                         uint8_t *failed);
+
+void parallel_min_deinit(struct SluiceUdfInit *init);
+
+bool parallel_max_init(struct SluiceUdfInit *init,
+                       struct SluiceUdfArguments *arguments,
+                       char *message);
+
+const char *parallel_max(struct SluiceUdfInit *init,
+                         struct SluiceUdfArguments *arguments,
+                         char *_buffer,
+                         unsigned long *length,
+                         uint8_t *is_null,
+                         uint8_t *failed);
+
+void parallel_max_deinit(struct SluiceUdfInit *init);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,6 +1,7 @@
 //! Sluice, a thread pool plugin for MySQL and MariaDB.
 //!
-//! These are the library's only exports. Each server reads its own three and ignores the rest.
+//! Each server reads its own three of these exports and ignores the rest. The library's only
+//! others are the SQL functions in `host/scan/exports.rs`.
 #![allow(non_upper_case_globals)]
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
@@ -8,6 +9,7 @@ compile_error!("Sluice needs 64-bit Linux");
 
 pub mod host;
 mod os;
+mod parallel;
 mod pool;
 mod settings;
 mod status;

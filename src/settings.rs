@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
+use crate::parallel;
 use crate::pool::{Config, MAX_GROUPS, MILLISECOND, Nanos, Priority, SECOND};
 use crate::users::{self, UserList};
 
@@ -82,10 +83,12 @@ pub enum PerSession {
     HighPriorityConnection,
     HighPrioMode,
     HighPrioTickets,
+    ParallelReadThreads,
+    ParallelReadMinRows,
 }
 
 impl PerSession {
-    pub const COUNT: usize = PerSession::HighPrioTickets as usize + 1;
+    pub const COUNT: usize = PerSession::ParallelReadMinRows as usize + 1;
 }
 
 pub static SIZE: Number = Number::new();
@@ -106,6 +109,8 @@ static MAX_ACTIVE_QUERY_THREADS: Number = Number::new();
 static DEDICATED_LISTENER: AtomicBool = AtomicBool::new(false);
 static DEDICATED_LISTENERS: AtomicBool = AtomicBool::new(false);
 static EXACT_STATS: AtomicBool = AtomicBool::new(false);
+pub static PARALLEL_READ_MAX_THREADS: Number = Number::new();
+pub static PARALLEL_READ_WRITE_LOCK_TIMEOUT: Number = Number::new();
 pub static ALLOW_UNTESTED_SERVER: AtomicBool = AtomicBool::new(false);
 
 /// In the order of the names that `priority` takes.
@@ -247,6 +252,30 @@ pub static ALL: &[Setting] = &[
         name: c"connection_report_interval",
         help: c"Seconds between summaries of connections in the error log; 0 for none",
         value: Value::Number(&CONNECTION_REPORT_INTERVAL, range(0, 600, || 120)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"parallel_read_threads",
+        help: c"Threads that one call of a parallel_* function keeps busy; 1 runs the plain statement",
+        value: Value::SessionNumber(PerSession::ParallelReadThreads, range(1, parallel::MAX_THREADS, || 4)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"parallel_read_min_rows",
+        help: c"Estimated rows below which a parallel_* function runs the plain statement",
+        value: Value::SessionNumber(PerSession::ParallelReadMinRows, range(0, u32::MAX, || 200_000)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"parallel_read_max_threads",
+        help: c"Threads that all parallel scans may have together",
+        value: Value::Number(&PARALLEL_READ_MAX_THREADS, range(0, parallel::MAX_THREADS, || parallel::MAX_THREADS)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"parallel_read_write_lock_timeout",
+        help: c"Milliseconds for which a parallel scan may stall a busy table to get its snapshot; 0 scans serially instead",
+        value: Value::Number(&PARALLEL_READ_WRITE_LOCK_TIMEOUT, range(0, 1000, || 0)),
         mariadb_own: None,
     },
     Setting {

@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use crate::os;
 use crate::pool::{Counter, Lane, MILLISECOND, Nanos, Pool, Role, SECOND};
+use crate::{os, parallel};
 
 pub enum Reading {
     Number(u64),
@@ -40,6 +40,10 @@ fn waited_within(pool: &Pool, bound: Nanos) -> Reading {
     Reading::Number(pool.queue_waits_within(bound))
 }
 
+fn scans(counter: parallel::Counter) -> Reading {
+    Reading::Number(counter.get())
+}
+
 #[rustfmt::skip]
 pub const ALL: &[Status] = &[
     status(c"Threadpool_serving", |pool| Reading::Text(if pool.takes_connections() { c"ON" } else { c"OFF" })),
@@ -72,6 +76,16 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_kickups", |pool| count(pool, Counter::Kickups)),
     status(c"Threadpool_thread_limit_hits", |pool| count(pool, Counter::ThreadLimitHits)),
     status(c"Threadpool_memory_used", |_| gauge(os::heap_bytes())),
+    status(c"Threadpool_parallel_read_parallel", |_| scans(parallel::Counter::Parallel)),
+    status(c"Threadpool_parallel_read_plain", |_| scans(parallel::Counter::Plain)),
+    status(c"Threadpool_parallel_read_no_threads", |_| scans(parallel::Counter::NoThreads)),
+    status(c"Threadpool_parallel_read_no_snapshot", |_| scans(parallel::Counter::NoSnapshot)),
+    status(c"Threadpool_parallel_read_restarted", |_| scans(parallel::Counter::Restarted)),
+    status(c"Threadpool_parallel_read_write_locks", |_| scans(parallel::Counter::WriteLocks)),
+    status(c"Threadpool_parallel_read_ranges", |_| scans(parallel::Counter::Ranges)),
+    status(c"Threadpool_parallel_read_steals", |_| scans(parallel::Counter::Steals)),
+    status(c"Threadpool_parallel_read_read_aheads", |_| scans(parallel::Counter::ReadAheads)),
+    status(c"Threadpool_parallel_read_active_threads", |_| gauge(parallel::threads_in_use())),
     // The one status variable of Oracle's pool.
     status(c"Thread_pool_query_threads", |pool| gauge(pool.census().total())),
 ];

@@ -21,6 +21,11 @@ pub const VAR_THDLOCAL: c_int = 0x100;
 pub const VAR_READONLY: c_int = 0x200;
 pub const VAR_OPCMDARG: c_int = 0x2000;
 
+pub const STRING_RESULT: c_int = 0;
+pub const REAL_RESULT: c_int = 1;
+pub const INT_RESULT: c_int = 2;
+pub const DECIMAL_RESULT: c_int = 4;
+
 /// Takes the server's record of the plugin; returns 0 for success.
 pub type PluginHook = Option<unsafe extern "C" fn(plugin: *mut c_void) -> c_int>;
 
@@ -190,4 +195,29 @@ pub struct Choices {
     pub name: *const c_char,
     pub names: *mut *const c_char,
     pub lengths: *mut c_uint,
+}
+
+/// What a loadable function tells the server about its result.
+#[repr(C)]
+pub struct UdfInit {
+    pub maybe_null: bool,
+    pub decimals: c_uint,
+    pub max_length: c_ulong,
+    pub state: *mut c_void,
+    pub is_constant: bool,
+    pub extension: *mut c_void,
+}
+
+#[repr(C)]
+pub struct UdfArguments {
+    pub count: c_uint,
+    /// A function's `init` may change these, and the server then converts.
+    pub kinds: *mut c_int,
+    /// Null for NULL.
+    pub values: *mut *mut c_char,
+    pub lengths: *mut c_ulong,
+    pub maybe_null: *mut c_char,
+    pub names: *mut *const c_char,
+    pub name_lengths: *mut c_ulong,
+    pub extension: *mut c_void,
 }

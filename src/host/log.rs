@@ -55,16 +55,24 @@ pub fn write(level: Level, message: &str) {
 
 /// Gives the client that runs INSTALL the reason, under the error code that it would get anyway.
 pub fn tell_installer(reason: &str) {
-    let text = c_string(format!("Can't initialize function 'thread_pool'; {reason}"));
-    // SAFETY: the types are those of both servers; the flag's first byte is set once it has started.
+    // SAFETY: on both servers the flag's first byte is set once it has started.
+    let has_started = unsafe { lookup::<&AtomicBool>(c"mysqld_server_started") };
+    if has_started.is_some_and(|it| it.load(Relaxed)) {
+        let message = format!("Can't initialize function 'thread_pool'; {reason}");
+        raise(ER_CANT_INITIALIZE_UDF, message);
+    }
+}
+
+/// Fails the statement that the calling thread is running.
+pub fn raise(code: c_uint, message: String) {
+    let text = c_string(message);
+    // SAFETY: the type is that of both servers, and the format takes one C string.
     unsafe {
-        let has_started =
-            lookup::<&AtomicBool>(c"mysqld_server_started").is_some_and(|it| it.load(Relaxed));
         let raise = [c"_Z15my_printf_errorjPKciz", c"my_printf_error"]
             .into_iter()
             .find_map(|name| lookup::<RaiseError>(name));
-        if let (true, Some(raise)) = (has_started, raise) {
-            raise(ER_CANT_INITIALIZE_UDF, c"%s".as_ptr(), 0, text.as_ptr());
+        if let Some(raise) = raise {
+            raise(code, c"%s".as_ptr(), 0, text.as_ptr());
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod abi;
 mod log;
 pub(crate) mod mariadb;
 pub(crate) mod mysql;
+mod scan;
 mod show;
 mod symbols;
 mod threads;
@@ -15,7 +16,7 @@ mod version;
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use crate::os::Linux;
@@ -33,9 +34,6 @@ type Thd = *mut c_void;
 
 /// Lives as long as the process: UNINSTALL only stops it taking connections.
 static POOL: OnceLock<Arc<Pool>> = OnceLock::new();
-
-/// The server's record of the plugin, from the last INSTALL. Stale after UNINSTALL.
-static PLUGIN: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 /// What differs between the families, apart from their sessions.
 trait Server: Sync {
@@ -88,14 +86,14 @@ struct Family {
 }
 
 /// The plugin's `init`. After a refusal the server is as it was.
-fn install(family: &Family, plugin: *mut c_void) -> c_int {
-    PLUGIN.store(plugin, Relaxed);
+fn install(family: &Family, _plugin: *mut c_void) -> c_int {
     let outcome = guard(|| {
         check_tested(family)?;
         let server = (family.prepare)()?;
         let pool = POOL.get_or_init(|| Pool::new(Box::new(server), Box::new(Linux::new())));
         pool.set_serving(true);
         server.take_over();
+        scan::allow_calls();
         let (release, groups) = (env!("CARGO_PKG_VERSION"), pool.config().groups);
         let (name, version, cpus) = (family.name, (family.version)(), settings::allowed_cpus());
         let why = if groups == cpus as usize {
@@ -143,6 +141,7 @@ fn check_tested(family: &Family) -> Result<(), String> {
 
 /// Pooled sessions carry on. It must not wait for them: the caller may be one.
 fn stop_serving() {
+    scan::end_calls();
     with_pool(|pool| pool.set_serving(false));
 }
 

@@ -9,7 +9,7 @@ use super::{Server, guard};
 use crate::pool::ThreadKind;
 
 /// Room for our own frames and thread-locals, beyond what the server's overrun check allows it.
-const STACK_MARGIN: usize = 128 * 1024;
+pub const STACK_MARGIN: usize = 128 * 1024;
 /// A stuck thread must not keep the server from exiting.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 

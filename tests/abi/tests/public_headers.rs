@@ -14,6 +14,7 @@ const PROBE: &str = "
 #include <my_alloc.h>
 typedef unsigned long long my_ulonglong;
 #include <typelib.h>
+#include <mysql_com.h>
 #undef MYSQL_SYSVAR_NAME
 #define MYSQL_SYSVAR_NAME(name) name
 typedef struct { MYSQL_PLUGIN_VAR_HEADER; } variable_header;
@@ -93,6 +94,14 @@ fn check(bindings: &Bindings) {
         header = flags, offset = offset, default_value = def_val, resolve = resolve, choices = typelib
     });
     assert_layout!(bindings, Choices = st_typelib { count = count, name = name, names = type_names, lengths = type_lengths });
+    assert_layout!(bindings, UdfInit = st_udf_init {
+        maybe_null = maybe_null, decimals = decimals, max_length = max_length, state = ptr,
+        is_constant = const_item, extension = extension
+    });
+    assert_layout!(bindings, UdfArguments = st_udf_args {
+        count = arg_count, kinds = arg_type, values = args, lengths = lengths, maybe_null = maybe_null,
+        names = attributes, name_lengths = attribute_lengths, extension = extension
+    });
 
     for (ours, theirs) in [
         (sluice::_maria_plugin_interface_version_, "MARIA_PLUGIN_INTERFACE_VERSION"),
@@ -110,6 +119,10 @@ fn check(bindings: &Bindings) {
         (VAR_THDLOCAL, "PLUGIN_VAR_THDLOCAL"),
         (VAR_READONLY, "PLUGIN_VAR_READONLY"),
         (VAR_OPCMDARG, "PLUGIN_VAR_OPCMDARG"),
+        (STRING_RESULT, "STRING_RESULT"),
+        (REAL_RESULT, "REAL_RESULT"),
+        (INT_RESULT, "INT_RESULT"),
+        (DECIMAL_RESULT, "DECIMAL_RESULT"),
     ] {
         assert_eq!(ours as usize, bindings.number(&format!("pubconst{theirs}:"), '='), "{theirs}");
     }

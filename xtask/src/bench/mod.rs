@@ -4,6 +4,7 @@ pub mod contender;
 pub mod display;
 pub mod meters;
 mod scale;
+mod scan;
 mod spread;
 mod stalls;
 mod throughput;
@@ -28,12 +29,15 @@ enum Other {
     Stalls(stalls::Options),
     /// Count the scheduler's work for each statement with up to 64 groups and 100,000 connections
     Scale,
+    /// Time the parallel read functions against the plain statements
+    Scan(scan::Options),
 }
 
 pub fn run(args: &Args) -> Result<()> {
     match &args.other {
         Some(Other::Stalls(options)) => stalls::run(options),
         Some(Other::Scale) => scale::run(),
+        Some(Other::Scan(options)) => scan::run(options),
         None => throughput::run(&args.throughput),
     }
 }

@@ -1,0 +1,249 @@
+//! The boundary of parallel read: SQL functions on one side, internal sessions on the other.
+//! Its symbols are looked up at the first call, so a missing one costs only this feature.
+
+mod exports;
+mod mariadb;
+mod mysql;
+mod reply;
+mod text;
+mod udf;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+
+use super::abi::{UdfArguments, UdfInit};
+use super::{Thd, log, symbols, variables};
+use crate::parallel::{
+    self, Aggregate, Call, Error, Interrupt, Request, Result, Server, Settings, Value, codes,
+};
+use crate::settings::{self, PerSession};
+
+/// Autocommit is off, a transaction has begun, or tables are locked. The same bits on both servers.
+const TRANSACTION_OPTIONS: i64 = 1 << 19 | 1 << 20 | 1 << 21;
+const SESSION_SCOPE: i32 = 1;
+
+static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+/// A call ends when this changes, even if the plugin is installed again before it looks.
+static UNINSTALLS: AtomicU64 = AtomicU64::new(0);
+
+static BACKEND: LazyLock<Result<Box<dyn Backend>, String>> = LazyLock::new(|| {
+    if symbols::address(c"mysql_real_connect_local").is_some() {
+        Ok(Box::new(mariadb::MariaDb::new()?))
+    } else {
+        Ok(Box::new(mysql::MySql::new()?))
+    }
+});
+
+thread_local! {
+    /// Set on a thread that has opened an internal session.
+    static IS_SCANNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// What differs between the families. Each `thd` must be the one attached to the calling thread.
+trait Backend: Send + Sync {
+    fn texts(&self) -> &text::Api;
+    fn current_thd(&self) -> Thd;
+    unsafe fn has_options(&self, thd: Thd, mask: i64) -> bool;
+    /// The error code, if the statement has been killed or has run out of time.
+    unsafe fn kill_code(&self, thd: Thd) -> Option<u32>;
+    /// Points to the session's value of a built-in variable, as SHOW VARIABLES would read it.
+    unsafe fn variable(&self, thd: Thd, name: &CStr) -> *const c_void;
+    unsafe fn has_temporary_table(&self, thd: Thd, schema: &CStr, table: &CStr) -> bool;
+    /// Null if the server does not say.
+    unsafe fn argument_charset(&self, arguments: &mut UdfArguments, index: u32) -> *const c_char;
+    unsafe fn label_result(&self, init: &mut UdfInit, collation: &CStr);
+    /// The result must not outlive the caller's statement, which must wait while it is in use.
+    unsafe fn server_for(&self, thd: Thd, aggregate: Aggregate) -> Result<Box<dyn Server + '_>>;
+}
+
+pub fn allow_calls() {
+    IS_INSTALLED.store(true, Relaxed);
+}
+
+/// It does not wait for them: the server may run `deinit` on any thread, one of theirs too.
+pub fn end_calls() {
+    IS_INSTALLED.store(false, Relaxed);
+    UNINSTALLS.fetch_add(1, Relaxed);
+}
+
+fn not_installed() -> Error {
+    Error::new(
+        codes::PLUGIN_NOT_LOADED,
+        "the plugin thread_pool is not installed",
+    )
+}
+
+/// The session on whose thread a function runs.
+#[derive(Clone, Copy)]
+struct Caller {
+    backend: &'static dyn Backend,
+    thd: Thd,
+    uninstalls: u64,
+}
+
+impl Caller {
+    /// # Safety
+    /// The server must have called one of our functions on this thread, and the result must not
+    /// outlive that call.
+    unsafe fn current() -> Result<Self> {
+        let uninstalls = UNINSTALLS.load(Relaxed);
+        // INSTALL is also what checks that this server is of a tested series.
+        if !IS_INSTALLED.load(Relaxed) {
+            return Err(not_installed());
+        }
+        let backend = BACKEND.as_deref();
+        let backend = backend.map_err(|reason| Error::new(codes::NOT_SUPPORTED, reason))?;
+        let thd = Some(backend.current_thd()).filter(|thd| !thd.is_null());
+        Ok(Self {
+            backend,
+            thd: thd.ok_or_else(|| Error::internal("the caller has no session"))?,
+            uninstalls,
+        })
+    }
+
+    fn answer(self, aggregate: Aggregate, arguments: &[Value]) -> Result<parallel::Cell> {
+        // SAFETY: the THD is this thread's.
+        if unsafe { self.backend.has_options(self.thd, TRANSACTION_OPTIONS) } {
+            let reason =
+                "it cannot run in a transaction, with autocommit off, or under LOCK TABLES";
+            return Err(Error::new(codes::IN_TRANSACTION, reason));
+        }
+        let decode = |charset: &str, bytes: &[u8]| self.backend.texts().decode(charset, bytes);
+        let request = &Request::parse(aggregate, arguments, decode)?;
+        self.refuse_temporary_table(request)?;
+        let settings = &self.settings()?;
+        // SAFETY: as above, and `run` returns only when no other thread uses the server.
+        let server = &*unsafe { self.backend.server_for(self.thd, aggregate) }?;
+        let _waiting = Waiting::begin();
+        let call = Call {
+            server,
+            request,
+            settings,
+        };
+        call.run(|| self.check())
+    }
+
+    fn check(self) -> Result<()> {
+        // SAFETY: the THD is this thread's.
+        match unsafe { self.backend.kill_code(self.thd) } {
+            Some(code) => Err(Error::interrupted(code)),
+            None if UNINSTALLS.load(Relaxed) != self.uninstalls => Err(not_installed()),
+            None => Ok(()),
+        }
+    }
+
+    /// Another session would read the base table that it hides.
+    fn refuse_temporary_table(self, request: &Request) -> Result<()> {
+        let [schema, table] =
+            [&request.schema, &request.table].map(|it| self.backend.texts().stored_name(it));
+        // SAFETY: the THD is this thread's, and parsing has limited the names' length.
+        if unsafe { self.backend.has_temporary_table(self.thd, &schema, &table) } {
+            let reason = format!(
+                "'{}.{}' is a temporary table",
+                request.schema, request.table
+            );
+            return Err(Error::new(codes::NOT_A_BASE_TABLE, reason));
+        }
+        Ok(())
+    }
+
+    fn settings(self) -> Result<Settings> {
+        // SAFETY: the THD is this thread's.
+        let own = |id| unsafe { variables::session_value(self.thd, id) }.ok_or_else(not_installed);
+        // SAFETY: this variable is an `unsigned long`.
+        let lock_wait_timeout = unsafe { *self.variable(c"lock_wait_timeout")?.cast::<u64>() };
+        Ok(Settings {
+            time_zone: self.text_variable(c"time_zone")?,
+            sql_mode: self.text_variable(c"sql_mode")?,
+            charset: self.text_variable(c"character_set_connection")?,
+            lock_wait_timeout,
+            cpus: settings::allowed_cpus() as usize,
+            threads: own(PerSession::ParallelReadThreads)? as usize,
+            max_threads: settings::PARALLEL_READ_MAX_THREADS.get() as usize,
+            min_rows: own(PerSession::ParallelReadMinRows)?.into(),
+            write_lock_timeout: std::time::Duration::from_millis(
+                settings::PARALLEL_READ_WRITE_LOCK_TIMEOUT.get().into(),
+            ),
+        })
+    }
+
+    fn variable(self, name: &CStr) -> Result<*const c_void> {
+        // SAFETY: the THD is this thread's.
+        let value = Some(unsafe { self.backend.variable(self.thd, name) });
+        (value.filter(|value| !value.is_null()))
+            .ok_or_else(|| Error::internal(format!("cannot read the variable {name:?}")))
+    }
+
+    /// Only for variables that the server shows as a C string.
+    fn text_variable(self, name: &CStr) -> Result<String> {
+        // SAFETY: each name that this module passes is of such a variable.
+        Ok(unsafe { text::owned(self.variable(name)?.cast()) })
+    }
+}
+
+/// While it lives, the caller's worker holds no seat in the pool.
+struct Waiting;
+
+impl Waiting {
+    fn begin() -> Self {
+        super::guard(|| crate::pool::begin_wait(crate::pool::Wait::Other));
+        Self
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        super::guard(crate::pool::end_wait);
+    }
+}
+
+/// Lets another thread interrupt an internal session for as long as that is open.
+struct KillSwitch {
+    /// Held during an interruption, so that the session cannot close meanwhile.
+    thd: Mutex<Option<Thd>>,
+    kill_query: Box<dyn Fn(Thd) + Send + Sync>,
+}
+
+// SAFETY: the THD is only given to the server's functions for killing from another thread.
+unsafe impl Send for KillSwitch {}
+// SAFETY: as above.
+unsafe impl Sync for KillSwitch {}
+
+impl KillSwitch {
+    fn new(kill_query: impl Fn(Thd) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            thd: Mutex::new(None),
+            kill_query: Box::new(kill_query),
+        })
+    }
+
+    /// # Safety
+    /// The THD must stay alive until `disarm`.
+    unsafe fn arm(&self, thd: Thd) {
+        *self.thd.lock() = Some(thd);
+    }
+
+    fn disarm(&self) {
+        *self.thd.lock() = None;
+    }
+}
+
+impl Interrupt for KillSwitch {
+    fn interrupt(&self) {
+        if let Some(thd) = *self.thd.lock() {
+            (self.kill_query)(thd);
+        }
+    }
+}
+
+/// A panic here fails one call. Unlike one in the pool, it is no reason to stop serving.
+fn contain<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_else(|_| {
+        log::write(log::Level::Error, "parallel read panicked");
+        Err(Error::internal("it panicked; see the error log"))
+    })
+}

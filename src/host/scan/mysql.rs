@@ -1,0 +1,306 @@
+//! MySQL's internal sessions: the session and command services.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use super::reply::{CALLBACKS, Callbacks, Reply};
+use super::{Backend, IS_SCANNING, KillSwitch, SESSION_SCOPE, text};
+use crate::host::abi::{UdfArguments, UdfInit};
+use crate::host::symbols::symbols;
+use crate::host::threads::STACK_MARGIN;
+use crate::host::{NAME, Thd};
+use crate::parallel::{
+    Aggregate, Cell, Dialect, Error, Interrupt, Result, Rights, Server, Session, codes,
+};
+
+const COM_QUERY: c_int = 3;
+const AS_TEXT: c_int = 1;
+
+type Handle = *mut c_void;
+type Context = *mut c_void;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Text(*const c_char, usize);
+
+/// A `COM_DATA` for a statement without parameters.
+#[repr(C)]
+pub struct Command(Text, [usize; 8]);
+
+/// The start of a `std::vector` of names and hosts.
+#[repr(C)]
+pub struct Roles {
+    start: *const [Text; 2],
+    end: *const [Text; 2],
+}
+
+/// Stands in for the server's record of the plugin, of which sessions read only the name. The real
+/// one is freed by UNINSTALL, which also cancels every thread that is registered under it.
+#[repr(C)]
+pub struct Owner(Text, [usize; 64]);
+
+// SAFETY: it is constant, and points to a constant.
+unsafe impl Sync for Owner {}
+
+static OWNER: Owner = Owner(Text(NAME.as_ptr(), NAME.count_bytes()), [0; _]);
+
+symbols! {
+    /// Functions that return `bool` or `c_int` return non-zero for failure.
+    pub struct Api {
+        current_thd: unsafe extern "C" fn() -> Thd = c"_Z19thd_get_current_thdv",
+        options: unsafe extern "C" fn(Thd, mask: i64) -> i64 = c"thd_test_options",
+        /// Zero, or the code of the error to give.
+        killed: unsafe extern "C" fn(Thd) -> c_uint = c"thd_killed",
+        find_variable: unsafe extern "C" fn(*const c_char, usize) -> *mut c_void = c"_Z19intern_find_sys_varPKcm",
+        variable_value: unsafe extern "C" fn(variable: *mut c_void, Thd, scope: c_int, key_cache: Text) -> *const c_void
+            = c"_ZN7sys_var9value_ptrEP3THD13enum_var_typeSt17basic_string_viewIcSt11char_traitsIcEE",
+        find_temporary_table: unsafe extern "C" fn(Thd, schema: *const c_char, table: *const c_char) -> *mut c_void
+            = c"_Z20find_temporary_tableP3THDPKcS2_",
+        describe_argument: unsafe extern "C" fn(*mut UdfArguments, what: *const c_char, c_uint, *mut *const c_char) -> c_int
+            = c"_ZN22mysql_udf_metadata_imp12argument_getEP8UDF_ARGSPKcjPPv",
+        label_result: unsafe extern "C" fn(*mut UdfInit, what: *const c_char, *const c_char) -> c_int
+            = c"_ZN22mysql_udf_metadata_imp10result_setEP8UDF_INITPKcPv",
+
+        context: unsafe extern "C" fn(Thd, *mut Context) -> bool = c"_Z24thd_get_security_contextP3THDPP16Security_context",
+        /// Leaves out the active roles.
+        copy_context: unsafe extern "C" fn(to: Context, from: Context) -> Context = c"_ZN16Security_contextaSERKS_",
+        roles: unsafe extern "C" fn(Context) -> *const Roles = c"_ZN16Security_context16get_active_rolesEv",
+        activate_role: unsafe extern "C" fn(Context, name: Text, host: Text, only_if_granted: bool) -> c_int
+            = c"_ZN16Security_context13activate_roleE17MYSQL_LEX_CSTRINGS0_b",
+        apply_roles: unsafe extern "C" fn(Context) = c"_ZN16Security_context20checkout_access_mapsEv",
+        allow_all: unsafe extern "C" fn(Context, name: *const c_char, host: *const c_char)
+            = c"_ZN16Security_context11skip_grantsEPKcS1_",
+
+        stack_size: &'static AtomicU64 = c"my_thread_stack_size",
+        connections: &'static AtomicU32 = c"_ZN26Connection_handler_manager16connection_countE",
+        max_connections: &'static AtomicU64 = c"max_connections",
+        thread_init: unsafe extern "C" fn(*const Owner) -> c_int = c"_Z23srv_session_init_threadPKv",
+        thread_end: unsafe extern "C" fn() = c"_Z25srv_session_deinit_threadv",
+        open: unsafe extern "C" fn(on_error: Option<extern "C" fn()>, *mut c_void, past_max_connections: bool) -> Handle
+            = c"_Z25srv_session_open_internalPFvPvjPKcES_b",
+        thd_of: unsafe extern "C" fn(Handle) -> Thd = c"_Z24srv_session_info_get_thdP11Srv_session",
+        attach: unsafe extern "C" fn(Handle, previous: *mut Thd) -> c_int = c"_Z18srv_session_attachP11Srv_sessionPP3THD",
+        close: unsafe extern "C" fn(Handle) -> c_int = c"_Z17srv_session_closeP11Srv_session",
+        run: unsafe extern "C" fn(Handle, c_int, *const Command, text::Charset, *const Callbacks, c_int, *mut Reply) -> c_int
+            = c"_Z27command_service_run_commandP11Srv_session19enum_server_commandPK8COM_DATAPK12CHARSET_INFOPK22st_command_service_cbs17cs_text_or_binaryPv",
+
+        lock_data: unsafe extern "C" fn(Thd) = c"_Z13thd_lock_dataP3THD",
+        unlock_data: unsafe extern "C" fn(Thd) = c"_Z15thd_unlock_dataP3THD",
+        awake: unsafe extern "C" fn(Thd, state: c_uint) = c"_ZN3THD5awakeENS_12killed_stateE",
+    }
+}
+
+impl Api {
+    /// # Safety
+    /// The THD must be the calling thread's.
+    unsafe fn context_of(&self, thd: Thd) -> Result<Context> {
+        let mut context = null_mut();
+        // SAFETY: the caller's promise.
+        let has_failed = unsafe { (self.context)(thd, &mut context) } || context.is_null();
+        let context = (!has_failed).then_some(context);
+        context.ok_or_else(|| Error::internal("a session has no security context"))
+    }
+
+    /// # Safety
+    /// `to` must be the calling thread's, and nobody may change `from` meanwhile.
+    unsafe fn copy_privileges(&self, to: Context, from: Context) {
+        // SAFETY: the caller's promise, and the roles lie between the two pointers.
+        unsafe {
+            (self.copy_context)(to, from);
+            let Roles { mut start, end } = (self.roles)(from).read();
+            while start < end {
+                // A role that has been revoked since is refused, and gives nothing.
+                let [name, host] = *start;
+                (self.activate_role)(to, name, host, true);
+                start = start.add(1);
+            }
+            (self.apply_roles)(to);
+        }
+    }
+}
+
+pub struct MySql {
+    api: &'static Api,
+    texts: text::Api,
+}
+
+impl MySql {
+    pub fn new() -> Result<Self, String> {
+        Ok(Self {
+            texts: text::Api::resolve()?,
+            api: Box::leak(Box::new(Api::resolve()?)),
+        })
+    }
+}
+
+impl Backend for MySql {
+    fn texts(&self) -> &text::Api {
+        &self.texts
+    }
+
+    fn current_thd(&self) -> Thd {
+        // SAFETY: it has no precondition.
+        unsafe { (self.api.current_thd)() }
+    }
+
+    unsafe fn has_options(&self, thd: Thd, mask: i64) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { (self.api.options)(thd, mask) != 0 }
+    }
+
+    unsafe fn kill_code(&self, thd: Thd) -> Option<u32> {
+        // SAFETY: the caller's promise.
+        Some(unsafe { (self.api.killed)(thd) }).filter(|&code| code != 0)
+    }
+
+    unsafe fn variable(&self, thd: Thd, name: &CStr) -> *const c_void {
+        // SAFETY: the caller's promise. A built-in variable's session value needs no lock, and
+        // a `string_view` of zeros is empty.
+        unsafe {
+            let variable = (self.api.find_variable)(name.as_ptr(), name.count_bytes());
+            if variable.is_null() {
+                return null();
+            }
+            (self.api.variable_value)(variable, thd, SESSION_SCOPE, Text(null(), 0))
+        }
+    }
+
+    unsafe fn has_temporary_table(&self, thd: Thd, schema: &CStr, table: &CStr) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { !(self.api.find_temporary_table)(thd, schema.as_ptr(), table.as_ptr()).is_null() }
+    }
+
+    unsafe fn argument_charset(&self, arguments: &mut UdfArguments, index: u32) -> *const c_char {
+        let mut name = null();
+        // SAFETY: the arguments are the server's, and the index is one of theirs.
+        unsafe { (self.api.describe_argument)(arguments, c"charset".as_ptr(), index, &mut name) };
+        name
+    }
+
+    unsafe fn label_result(&self, init: &mut UdfInit, collation: &CStr) {
+        // SAFETY: `init` is the server's, for a function that returns a string.
+        unsafe { (self.api.label_result)(init, c"collation".as_ptr(), collation.as_ptr()) };
+    }
+
+    unsafe fn server_for(&self, thd: Thd, _: Aggregate) -> Result<Box<dyn Server + '_>> {
+        Ok(Box::new(Sessions {
+            server: self,
+            // SAFETY: the caller's promise.
+            context: unsafe { self.api.context_of(thd) }?,
+        }))
+    }
+}
+
+struct Sessions<'a> {
+    server: &'a MySql,
+    context: Context,
+}
+
+// SAFETY: the context's owner waits while other threads read it.
+unsafe impl Sync for Sessions<'_> {}
+
+impl Server for Sessions<'_> {
+    fn dialect(&self) -> Dialect {
+        Dialect::MySql
+    }
+
+    fn stack_size(&self) -> usize {
+        self.server.api.stack_size.load(Relaxed) as usize + STACK_MARGIN
+    }
+
+    /// Ours count against `max_connections`, so a scan takes at most half of what is left.
+    fn spare_sessions(&self) -> usize {
+        let api = self.server.api;
+        let (limit, open) = (
+            api.max_connections.load(Relaxed),
+            api.connections.load(Relaxed),
+        );
+        limit.saturating_sub(open.into()) as usize / 2
+    }
+
+    fn open(&self, rights: Rights) -> Result<Box<dyn Session + '_>> {
+        let api = self.server.api;
+        // SAFETY: the switch passes a live THD, and this is the lock that KILL takes.
+        let switch = KillSwitch::new(move |thd| unsafe {
+            (api.lock_data)(thd);
+            (api.awake)(thd, codes::INTERRUPTED);
+            (api.unlock_data)(thd);
+        });
+        let failure = || Error::internal("cannot open an internal session");
+        IS_SCANNING.set(true);
+        // SAFETY: the service's calls in its order, on a thread of ours. `Drop` makes the rest.
+        unsafe {
+            if (api.thread_init)(&OWNER) != 0 {
+                return Err(failure());
+            }
+            // A full server would still have run the plain statement.
+            let session = Internal {
+                server: self.server,
+                handle: (api.open)(None, null_mut(), true),
+                switch,
+            };
+            if session.handle.is_null() || (api.attach)(session.handle, null_mut()) != 0 {
+                return Err(failure());
+            }
+            let thd = (api.thd_of)(session.handle);
+            session.switch.arm(thd);
+            let own = api.context_of(thd)?;
+            match rights {
+                Rights::Callers => api.copy_privileges(own, self.context),
+                Rights::All => (api.allow_all)(own, NAME.as_ptr(), c"".as_ptr()),
+            }
+            Ok(Box::new(session))
+        }
+    }
+}
+
+struct Internal<'a> {
+    server: &'a MySql,
+    handle: Handle,
+    switch: Arc<KillSwitch>,
+}
+
+impl Session for Internal<'_> {
+    fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Cell>>> {
+        // The parser reads one byte past the end.
+        let terminated = [sql.as_bytes(), &[0]].concat();
+        let command = Command(Text(terminated.as_ptr().cast(), sql.len()), [0; _]);
+        let (MySql { api, texts }, mut reply) = (self.server, Reply::default());
+        // SAFETY: the session is this thread's, and the callbacks take a `Reply`.
+        unsafe {
+            (api.run)(
+                self.handle,
+                COM_QUERY,
+                &command,
+                texts.utf8mb4,
+                &CALLBACKS,
+                AS_TEXT,
+                &mut reply,
+            )
+        };
+        reply.into_rows()
+    }
+
+    fn value(&mut self, select: &str) -> Result<Cell> {
+        Ok(self.rows(select)?.into_iter().flatten().next().flatten())
+    }
+
+    fn interrupter(&self) -> Arc<dyn Interrupt> {
+        self.switch.clone()
+    }
+}
+
+impl Drop for Internal<'_> {
+    fn drop(&mut self) {
+        self.switch.disarm();
+        // SAFETY: this thread opened the session, and nobody else can reach it now.
+        unsafe {
+            if !self.handle.is_null() {
+                (self.server.api.close)(self.handle);
+            }
+            (self.server.api.thread_end)();
+        }
+    }
+}
