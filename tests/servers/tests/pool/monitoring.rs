@@ -27,6 +27,8 @@ fn the_exporter_follows_the_pool(kind: ServerKind) -> Result<()> {
     let exporter = Exporter::start(&server)?;
     let metrics = exporter.scrape()?;
     assert_eq!(metrics.get(SERVING), Some(&1.0));
+    let log = fs::read_to_string(server.dir().join("exporter.log"))?;
+    assert!(!log.contains("level=error"), "{log}");
 
     let statuses: Vec<(String, String)> = server.rows("SHOW GLOBAL STATUS LIKE 'Threadpool%'")?;
     for (name, _) in statuses {
@@ -106,6 +108,9 @@ impl Exporter {
     fn start(server: &Server) -> Result<Self> {
         server.execute("CREATE USER prometheus@localhost IDENTIFIED BY 'secret'")?;
         server.execute("GRANT PROCESS, REPLICATION CLIENT ON *.* TO prometheus@localhost")?;
+        if server.kind().is_mariadb() {
+            server.execute("GRANT SLAVE MONITOR ON *.* TO prometheus@localhost")?;
+        }
         let source = format!("prometheus:secret@unix({})/", server.socket().display());
         let log = server.dir().join("exporter.log");
         let mut command = fetch::prometheus("prometheus-mysqld-exporter")?;
@@ -113,6 +118,9 @@ impl Exporter {
             .env("DATA_SOURCE_NAME", source)
             .arg("--web.listen-address=127.0.0.1:0")
             .stderr(File::create(&log)?);
+        if matches!(server.kind(), ServerKind::MySql84 | ServerKind::MySql97) {
+            command.arg("--no-collect.slave_status");
+        }
         let mut exporter = Self {
             process: process::spawn_tied(command)?,
             address: ([127, 0, 0, 1], 0).into(),
