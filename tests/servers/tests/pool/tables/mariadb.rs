@@ -4,21 +4,13 @@ use anyhow::Result;
 use sluice_harness::ServerKind;
 
 use super::workload::{SLEEPS, Workload, two_groups};
-use super::{expect, observer, show};
+use super::{agrees, expect, observer, show};
 use crate::support::{pooled_client, wait_until_drained, with_server};
 
 pub const GROUPS: &str = "information_schema.THREAD_POOL_GROUPS";
 pub const QUEUES: &str = "information_schema.THREAD_POOL_QUEUES";
 pub const STATS: &str = "information_schema.THREAD_POOL_STATS";
 pub const WAITS: &str = "information_schema.THREAD_POOL_WAITS";
-
-/// Whether a sum over the groups is a status variable's value.
-fn agrees(sum: &str, table: &str, status: &str) -> String {
-    format!(
-        "SELECT SUM({sum}) = (SELECT variable_value FROM information_schema.global_status \
-         WHERE variable_name = 'Threadpool_{status}') FROM {table}"
-    )
-}
 
 pub fn mariadb_tables_agree_with_a_known_workload(kind: ServerKind) -> Result<()> {
     with_server(two_groups(kind), |server| {

@@ -64,6 +64,16 @@ fn expect(reader: &mut Client, sql: &str, expected: &str) -> Result<()> {
     .with_context(|| format!("it last gave {last:?}"))
 }
 
+/// A query of whether a sum over a table is a status variable's value.
+fn agrees(sum: &str, table: &str, status: &str) -> String {
+    // Each family has its status in the schema of its tables.
+    let schema = table.split('.').next().unwrap_or_default();
+    format!(
+        "SELECT SUM({sum}) = (SELECT variable_value FROM {schema}.global_status \
+         WHERE variable_name = 'Threadpool_{status}') FROM {table}"
+    )
+}
+
 /// A client outside any pool, whose reading changes nothing in the tables.
 fn observer(server: &Server) -> Result<Client> {
     let mut admin = endpoint(server);

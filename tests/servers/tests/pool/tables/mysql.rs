@@ -5,7 +5,7 @@ use sluice_clients::{Client, Reply, Unfinished};
 use sluice_harness::ServerKind;
 
 use super::workload::{SLEEPS, Workload, two_groups};
-use super::{expect, observer, show, tables, unprivileged_client};
+use super::{agrees, expect, observer, show, tables, unprivileged_client};
 use crate::support::{endpoint, pooled, wait_until_drained, with_server};
 
 pub const GROUP_STATE: &str = "performance_schema.tp_thread_group_state";
@@ -14,14 +14,6 @@ pub const THREADS: &str = "performance_schema.tp_thread_state";
 pub const CONNECTIONS: &str = "performance_schema.tp_connections";
 
 const TABLE_ACCESS_DENIED: u16 = 1142;
-
-/// Whether a sum over a table is a status variable's value.
-fn agrees(sum: &str, table: &str, status: &str) -> String {
-    format!(
-        "SELECT SUM({sum}) = (SELECT variable_value FROM performance_schema.global_status \
-         WHERE variable_name = 'Threadpool_{status}') FROM {table}"
-    )
-}
 
 pub fn mysql_tables_agree_with_a_known_workload(kind: ServerKind) -> Result<()> {
     with_server(two_groups(kind), |server| {
