@@ -2,12 +2,16 @@
 
 mod epoll;
 mod heap;
+mod openssl;
+mod placement;
 mod probe;
 
 use std::io;
 use std::time::Instant;
 
 pub use heap::heap_bytes;
+pub use openssl::forget_tls_errors;
+pub use placement::{Placement, StandIn};
 
 use crate::pool::{Nanos, Poller, Probe, System};
 

@@ -1,11 +1,11 @@
 //! The symbols and tables of a MariaDB server.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::host::Thd;
 use crate::host::abi::MariaDbStatus;
-use crate::host::symbols::symbols;
+use crate::host::symbols::{lookup, symbols};
 
 pub const COM_BINLOG_DUMP: c_int = 18;
 pub const OPTION_NOT_AUTOCOMMIT: i64 = 1 << 19;
@@ -13,6 +13,8 @@ pub const OPTION_BEGIN: i64 = 1 << 20;
 /// States of an asynchronous commit.
 pub const SUSPENDED: i32 = 1;
 pub const RESUMED: i32 = 2;
+/// A value of `thread_handling`.
+const POOL_OF_THREADS: u64 = 2;
 
 /// The server's `scheduler_functions`. It skips null callbacks, except `add_connection` and `resume`.
 #[repr(C)]
@@ -143,4 +145,25 @@ symbols! {
         add_status: unsafe extern "C" fn(*const MariaDbStatus) -> c_int = c"_Z15add_status_varsP17st_mysql_show_var",
         remove_status: unsafe extern "C" fn(*const MariaDbStatus) = c"_Z18remove_status_varsP17st_mysql_show_var",
     }
+}
+
+/// Galera rolls an idle session back on a thread of its own. Only if `thread_handling` says that
+/// there is a pool does it leave the session's thread state as `tp_callback` needs it.
+pub fn check_galera() -> Result<(), String> {
+    // SAFETY: a C string and an `unsigned long`, both read-only. A build without Galera lacks the first.
+    let (has_galera, expects_pool) = unsafe {
+        let provider = lookup::<&AtomicPtr<c_char>>(c"wsrep_provider").map(|it| it.load(Relaxed));
+        let provider = provider
+            .filter(|it| !it.is_null())
+            .map(|it| CStr::from_ptr(it).to_bytes());
+        let handling = lookup::<&AtomicU64>(c"thread_handling").map(|it| it.load(Relaxed));
+        (
+            provider.is_some_and(|it| !it.is_empty() && !it.eq_ignore_ascii_case(b"none")),
+            handling == Some(POOL_OF_THREADS),
+        )
+    };
+    if has_galera && !expects_pool {
+        return Err("Galera needs thread_handling=pool-of-threads in my.cnf, and a restart".into());
+    }
+    Ok(())
 }

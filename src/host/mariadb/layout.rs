@@ -40,6 +40,7 @@ pub struct Layout {
 impl Layout {
     /// Also returns the built-in pool's table.
     pub fn calibrate(api: &Api) -> Result<(Self, Scheduler), String> {
+        check_galera()?;
         let differs = |what| format!("this build's {what} is not laid out as expected");
         check_vtable().ok_or_else(|| differs("TP_connection"))?;
         let built_in = built_in_scheduler(api).ok_or_else(|| differs("scheduler table"))?;

@@ -12,6 +12,7 @@ use super::MariaDb;
 use super::api::*;
 use crate::host::variables::session_priority;
 use crate::host::{Thd, bytes_at, guard};
+use crate::os::forget_tls_errors;
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, Session, Task};
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
@@ -109,6 +110,7 @@ impl MariaDbSession {
 
 impl Session for MariaDbSession {
     fn serve(&self, task: Task) -> Outcome {
+        forget_tls_errors();
         let api = &self.server.api;
         match task {
             Task::Login => self.hang_up_if_stopping(),

@@ -4,6 +4,7 @@
 use std::ffi::{c_uint, c_void};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -13,9 +14,11 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::api::*;
 use super::layout::Layout;
+use super::thread::resource_group::Binding;
 use super::{MySql, thread};
 use crate::host::variables::session_priority;
 use crate::host::{Thd, bytes_at};
+use crate::os::forget_tls_errors;
 use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
 
 #[derive(Clone, Copy)]
@@ -40,6 +43,7 @@ pub struct MySqlSession {
     server: &'static MySql,
     pub handle: Handle,
     id: AtomicU64,
+    resource_group: Arc<Binding>,
     /// Closed before the THD is freed, so holding the lock keeps an open THD alive.
     stage: Mutex<Stage>,
 }
@@ -53,6 +57,7 @@ struct Attached<'a> {
 
 impl Session for MySqlSession {
     fn serve(&self, task: Task) -> Outcome {
+        forget_tls_errors();
         let stage = *self.stage.lock();
         match (stage, task) {
             (Stage::Accepted(channel), _) => {
@@ -103,6 +108,7 @@ impl MySqlSession {
             server,
             handle,
             id: AtomicU64::new(0),
+            resource_group: Arc::default(),
             stage: Mutex::new(Stage::Accepted(channel)),
         }
     }
@@ -143,6 +149,8 @@ impl MySqlSession {
             (api.set_scheduler_data)(thd, (&raw const *self).cast::<c_void>());
             (api.init_thd)(thd, thread::stack_top());
             self.id.store((api.id)(thd), Relaxed);
+            self.resource_group.register(self.id());
+            self.resource_group.attach(self.id());
             (threads.set_id)(psi, self.id());
             (threads.set_thd)(psi, thd);
             (api.threads().set_os_id)(psi);
@@ -163,6 +171,7 @@ impl MySqlSession {
 
     fn attach(&self, objects: Objects) -> Attached<'_> {
         let (api, Objects { thd, psi, .. }) = (&self.server.api, objects);
+        self.resource_group.attach(self.id());
         // SAFETY: the session is open and ours, and this thread has no other attached.
         unsafe {
             (api.set_stack)(thd, thread::stack_top());
@@ -308,6 +317,7 @@ impl Attached<'_> {
             (api.set_reading)(thd, 1);
             (api.reset_globals)(thd);
             thread::set_instrument(api, null_mut());
+            self.session.resource_group.detach();
             Outcome::Idle(idle)
         }
     }
@@ -336,6 +346,7 @@ impl Attached<'_> {
             (api.set_psi)(thd, null_mut());
             (api.threads().set_thd)(psi, null_mut());
             (api.delete_thd)(thd);
+            self.session.resource_group.unregister(self.session.id());
             release_slot(api, psi);
         }
         Outcome::Closed

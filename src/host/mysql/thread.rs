@@ -1,5 +1,7 @@
 //! What MySQL needs of a thread that runs its code.
 
+pub mod resource_group;
+
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::ptr::{NonNull, null};
@@ -15,6 +17,7 @@ thread_local! {
 }
 
 pub fn run(api: &Api, kind: ThreadKind, body: Box<dyn FnOnce()>) {
+    resource_group::leave_inherited();
     let top: c_char = 0;
     STACK_TOP.set(&top);
     INSTRUMENT.set(symbols::address(c"THR_PFS").map(NonNull::cast));

@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+mod examples;
 pub mod fetch;
 mod kind;
 mod paths;
@@ -21,11 +22,16 @@ mod port;
 pub mod process;
 mod scratch;
 mod server;
+mod valgrind;
 mod wait;
 
+pub use examples::galera_state_transfer;
 pub use kind::{Family, ServerKind};
 pub use mysql;
 pub use paths::{plugin_library, target_dir, workspace_root};
+pub use port::Port;
 pub use scratch::Scratch;
-pub use server::{INSTALL_PLUGIN, Load, Server, ServerBuilder, UNINSTALL_PLUGIN, take_error_logs};
+pub use server::{
+    INSTALL_PLUGIN, Load, Server, ServerBuilder, Signal, UNINSTALL_PLUGIN, take_error_logs,
+};
 pub use wait::{PATIENCE, wait_until};

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 const CANDIDATES: Range<u16> = 22000..32000;
 
 /// A TCP port number, reserved until dropped.
-pub(crate) struct Port {
+pub struct Port {
     pub number: u16,
     /// The UDP port of the same number is a machine-wide lock that ends with this process.
     _lock: UdpSocket,

@@ -1,6 +1,7 @@
 //! What to start, and the scratch directory and option file that follow from it.
 
 use std::{
+    ffi::OsString,
     fmt::Display,
     fs,
     os::unix::fs::symlink,
@@ -12,12 +13,14 @@ use anyhow::{Result, ensure};
 
 use super::{Server, datadir};
 use crate::{
-    Family, Scratch, ServerKind,
+    Family, Scratch, ServerKind, examples,
     fetch::{self, Installation},
     plugin_library,
     port::Port,
-    process,
+    process, valgrind,
 };
+
+const SHIM: &str = "shim.so";
 
 /// How the plugin gets into the server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,8 +41,10 @@ pub struct ServerBuilder {
     load: Load,
     vendor_pool: bool,
     tls: bool,
+    shim: bool,
     cpus: Vec<usize>,
     arguments: Vec<String>,
+    environment: Vec<(String, OsString)>,
 }
 
 impl ServerBuilder {
@@ -49,8 +54,10 @@ impl ServerBuilder {
             load: Load::default(),
             vendor_pool: false,
             tls: false,
+            shim: false,
             cpus: Vec::new(),
             arguments: Vec::new(),
+            environment: Vec::new(),
         }
     }
 
@@ -70,6 +77,12 @@ impl ServerBuilder {
         self
     }
 
+    /// Sets an environment variable for the server.
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
     /// Turns on the server's own thread pool; see [`ServerKind::has_vendor_pool`].
     pub fn vendor_pool(mut self) -> Self {
         self.vendor_pool = true;
@@ -79,6 +92,12 @@ impl ServerBuilder {
     /// Offers TLS, with a self-signed certificate. MySQL does so in any case.
     pub fn tls(mut self) -> Self {
         self.tls = true;
+        self
+    }
+
+    /// Loads the library that makes system calls fail; see [`Server::shim`].
+    pub fn shim(mut self) -> Self {
+        self.shim = true;
         self
     }
 
@@ -106,8 +125,13 @@ impl ServerBuilder {
         let options = self.option_file(&installation, dir, port.number, admin_port.number);
         fs::write(dir.join("my.cnf"), options)?;
 
-        let load = self.load;
+        let (load, has_shim) = (self.load, self.shim);
         let server = Server::launch(self, installation, scratch, port, admin_port)?;
+        if has_shim {
+            server.execute(&format!(
+                "CREATE FUNCTION shim RETURNS INTEGER SONAME '{SHIM}'"
+            ))?;
+        }
         if load == Load::Live {
             server.install_plugin()?;
         }
@@ -121,6 +145,9 @@ impl ServerBuilder {
             Ok(library) => drop(fs::copy(library, dir.join("sluice.so"))?),
             Err(_) if self.load == Load::NotLoaded => {}
             Err(missing) => return Err(missing),
+        }
+        if self.shim {
+            fs::copy(examples::shim()?, dir.join(SHIM))?;
         }
         if let Some(stock_plugins) = installation.plugin_dir() {
             for plugin in fs::read_dir(stock_plugins)? {
@@ -196,14 +223,18 @@ impl ServerBuilder {
             .create(true)
             .append(true)
             .open(dir.join("error.log"))?;
-        let mut command = Command::new(&installation.mysqld);
+        let mut command = valgrind::command(&installation.mysqld, dir)?;
         command
             .arg(format!("--defaults-file={}/my.cnf", dir.display()))
             .args(process::user_option())
             .args(&self.arguments)
+            .envs(self.environment.iter().cloned())
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
+        if self.shim {
+            command.env("LD_PRELOAD", dir.join("plugin").join(SHIM));
+        }
         if !self.cpus.is_empty() {
             process::pin(&mut command, &self.cpus);
         }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod datadir;
+mod descriptors;
 mod sql;
 mod threads;
 
@@ -17,9 +18,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, kill_process};
 
 pub use builder::{Load, ServerBuilder};
+pub use rustix::process::Signal;
 pub use sql::{INSTALL_PLUGIN, UNINSTALL_PLUGIN};
 
 use crate::{Family, Scratch, ServerKind, fetch::Installation, port::Port, process, wait_until};
@@ -158,7 +160,12 @@ impl Server {
         wait_until("the server exits", || Ok(self.exit_status()?.is_some()))?;
         let status = self.process.wait()?;
         ensure!(status.success(), "the server ended with {status}");
-        Ok(())
+        crate::valgrind::check_report(self.dir())
+    }
+
+    /// Sends a signal, such as `STOP` or `CONT`.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.process), signal)?)
     }
 
     /// `None` while the server runs.

@@ -2,7 +2,7 @@
 
 use std::sync::{MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use mysql::{
     Conn, OptsBuilder,
     prelude::{FromRow, Queryable},
@@ -80,6 +80,13 @@ impl Server {
 
     pub fn uninstall_plugin(&self) -> Result<()> {
         self.execute(UNINSTALL_PLUGIN)
+    }
+
+    /// Gives the shim one of the orders that `examples/shim.rs` lists.
+    pub fn shim(&self, order: &str, argument: i64) -> Result<()> {
+        let outcome: i64 = self.value(&format!("SELECT shim('{order}', {argument})"))?;
+        ensure!(outcome >= 0, "the shim cannot {order}");
+        Ok(())
     }
 
     /// A global status variable, or `None` if the server has none of that name.

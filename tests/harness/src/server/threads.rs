@@ -1,8 +1,12 @@
 //! The server's threads, as the kernel sees them.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Server;
 
@@ -30,6 +34,18 @@ impl Server {
         Ok(total)
     }
 
+    /// The CPUs and nice value, as in `0-3 nice 0`, of each thread whose name starts with `prefix`.
+    pub fn placements(&self, prefix: &str) -> Result<Vec<String>> {
+        let threads = self.threads_named(prefix)?;
+        Ok(threads.iter().filter_map(|it| placement_at(it)).collect())
+    }
+
+    /// The same for one thread.
+    pub fn placement(&self, thread: u64) -> Result<String> {
+        let path = format!("/proc/{}/task/{thread}", self.pid());
+        placement_at(path.as_ref()).with_context(|| format!("no thread {thread}"))
+    }
+
     fn threads_named(&self, prefix: &str) -> Result<Vec<PathBuf>> {
         // A thread may end at any point of this walk.
         let is_named = |thread: &PathBuf| {
@@ -38,4 +54,12 @@ impl Server {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid()))?.flatten();
         Ok(threads.map(|entry| entry.path()).filter(is_named).collect())
     }
+}
+
+fn placement_at(thread: &Path) -> Option<String> {
+    let status = fs::read_to_string(thread.join("status")).ok()?;
+    let cpus = (status.lines()).find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
+    let stat = fs::read_to_string(thread.join("stat")).ok()?;
+    let nice = stat.rsplit_once(')')?.1.split_whitespace().nth(16)?;
+    Some(format!("{} nice {nice}", cpus.trim()))
 }
