@@ -140,3 +140,98 @@ fn loom_a_new_connection_races_with_the_drain_after_uninstall() {
         client.wait_for_answers(1);
     });
 }
+
+#[test]
+fn loom_a_login_races_with_uninstall() {
+    model(DEFAULTS, 0, |world, _| {
+        let client = world.try_admit().unwrap();
+        world.pool.set_serving(false);
+        assert!(world.tick(SECOND).is_some(), "the monitor left a client");
+        client.send(Quick);
+        client.wait_for_answers(1);
+    });
+}
+
+#[test]
+fn loom_shutdown_races_with_a_login() {
+    model(DEFAULTS, 0, |world, _| {
+        let client = world.try_admit().unwrap();
+        client.kill(&world.pool);
+        world.pool.set_serving(false);
+        wait_until_closed(&client);
+        world.tick(SECOND);
+    });
+}
+
+#[test]
+fn loom_shutdown_races_with_a_worker_in_a_wait() {
+    model(DEFAULTS, 1, |world, clients| {
+        clients[0].send(Reported(Wait::Other));
+        clients[0].kill(&world.pool);
+        clients[0].release();
+        world.pool.set_serving(false);
+        world.tick(SECOND);
+        wait_until_closed(&clients[0]);
+    });
+}
+
+#[test]
+fn loom_a_timeout_races_with_a_kill() {
+    model(DEFAULTS, 1, |world, clients| {
+        world.tick(TIMEOUT);
+        clients[0].kill(&world.pool);
+        wait_until_closed(&clients[0]);
+    });
+}
+
+/// Sets a delay that applies to the client's next request, which a new connection is spared.
+fn delay_next_request(world: &World, client: &Client) {
+    let connection = client.connection();
+    let mut state = connection.lock();
+    while !state.history.may_be_delayed() {
+        state.history.record(Default::default(), false);
+    }
+    world.configure(|config| config.transaction_delay = SECOND);
+}
+
+fn wait_until_delayed(world: &World) {
+    while world.pool.delayed() == 0 {
+        loom::thread::yield_now();
+    }
+}
+
+#[test]
+fn loom_a_kill_does_not_wait_for_the_transaction_delay() {
+    model(DEFAULTS, 1, |world, clients| {
+        delay_next_request(world, &clients[0]);
+        clients[0].send(Quick);
+        clients[0].kill(&world.pool);
+        wait_until_closed(&clients[0]);
+        assert_eq!(clients[0].look(|dialogue| dialogue.answered), 0);
+    });
+}
+
+#[test]
+fn loom_the_end_of_a_delay_races_with_a_kill() {
+    model(DEFAULTS, 1, |world, clients| {
+        delay_next_request(world, &clients[0]);
+        clients[0].send(Quick);
+        wait_until_delayed(world);
+        let (client, pool) = (clients[0].clone(), world.pool.clone());
+        let killer = loom::thread::spawn(move || client.kill(&pool));
+        world.tick(SECOND);
+        killer.join().unwrap();
+        wait_until_closed(&clients[0]);
+    });
+}
+
+#[test]
+fn loom_the_end_of_a_delay_wakes_a_worker() {
+    model(DEFAULTS, 1, |world, clients| {
+        delay_next_request(world, &clients[0]);
+        clients[0].send(Quick);
+        wait_until_delayed(world);
+        world.tick(SECOND);
+        clients[0].wait_for_answers(1);
+    });
+}

@@ -1,11 +1,15 @@
 //! Seeded random clients and settings: every request runs exactly once, none starves, and all
 //! counts return to zero. The fake session checks that only one thread serves it at a time.
 
+use std::collections::VecDeque;
+
 use fastrand::Rng;
 
 use super::fake_server::{Client, DEFAULTS, Statement, Statement::*, World};
 use super::fake_system::Activity::{Asleep, Computing, Preempted};
 use super::rig::{eventually, pause};
+use crate::pool::lane::Head;
+use crate::pool::policy::{Load, Policy};
 use crate::pool::*;
 
 const STATEMENTS: [Statement; 12] = [
@@ -33,6 +37,10 @@ fn random_config(rng: &mut Rng) -> Config {
         idle_timeout: rng.u64(1..3) * SECOND,
         max_transactions: rng.choice([0, 0, 1, 4]).unwrap(),
         long_transaction: 20 * MILLISECOND,
+        seats: rng.usize(1..4),
+        max_unused_threads: rng.choice([0, 2, usize::MAX]).unwrap(),
+        kickup_timer: rng.choice([0, 20, 1000]).unwrap() * MILLISECOND,
+        transaction_delay: rng.choice([0, 0, 3, 30]).unwrap() * MILLISECOND,
         ..DEFAULTS
     }
 }
@@ -73,7 +81,13 @@ fn run(seed: u64) {
                     std::mem::replace(&mut clients[index], (world.try_admit().unwrap(), 0)).0,
                 );
             }
-            2..25 => drop(world.tick(MILLISECOND)),
+            2 => {
+                // UNINSTALL, for a tick.
+                world.pool.set_serving(false);
+                world.tick(MILLISECOND);
+                world.pool.set_serving(true);
+            }
+            3..25 => drop(world.tick(MILLISECOND)),
             25..50 => {
                 client.send(rng.choice(STATEMENTS).unwrap());
                 *sent += 1;
@@ -98,7 +112,15 @@ fn run(seed: u64) {
                 .iter()
                 .all(|client| client.look(|dialogue| dialogue.is_closed))
     });
+    // Shutdown finds requests in every state that a kill can end.
+    for (client, _) in &clients {
+        client.send(rng.choice([Quick, Begin, Reported(Wait::RowLock)]).unwrap());
+    }
+    let pool = world.pool.clone();
     let warnings = world.shut_down();
+    let open = pool.count(Counter::ConnectionsStarted) - pool.count(Counter::ConnectionsClosed);
+    assert_eq!((open, pool.delayed()), (0, 0), "seed {seed}");
+    assert_eq!(Lane::ALL.map(|it| pool.queued(it)), [0; _], "seed {seed}");
     assert!(
         warnings
             .iter()
@@ -113,4 +135,47 @@ fn every_request_is_answered_once_whatever_the_settings() {
         println!("seed {seed}");
         run(seed);
     }
+}
+
+/// The high queue is never empty, and one request runs each millisecond.
+fn flood(seed: u64) {
+    const HOGS: usize = 8;
+    let mut rng = Rng::with_seed(seed);
+    let config = random_config(&mut rng);
+    // For each lane, when it was last served, and when its requests came and must have started.
+    let mut lanes = Lane::ALL.map(|_| (0, VecDeque::<(Nanos, Nanos)>::new()));
+    for now in (0..5000).map(|tick| tick * MILLISECOND) {
+        for (lane, (_, queue)) in Lane::ALL.into_iter().zip(&mut lanes) {
+            let arrives = if lane.is_high() {
+                queue.len() < HOGS / 2
+            } else {
+                rng.u8(..20) == 0
+            };
+            if arrives {
+                // The worst case in docs/scheduling.md; the hogs get half of the turns or more.
+                let turns = (queue.len() + 1) * (10 + Lane::ALL.len()) + 2 * HOGS;
+                let due = now + config.kickup_timer + turns as Nanos * MILLISECOND;
+                queue.push_back((now, due));
+            }
+            let is_late = queue.front().is_some_and(|&(_, due)| due < now);
+            assert!(!is_late, "seed {seed}: {lane:?} starves");
+        }
+        let heads = lanes.each_ref().map(|(served_at, queue)| {
+            queue.front().map(|&(since, _)| Head {
+                since,
+                served_at: *served_at,
+                has_allowance: rng.bool(),
+            })
+        });
+        let load = Load::default();
+        let choice = Policy { config, load, now }.choose(&heads).unwrap();
+        let (served_at, queue) = &mut lanes[choice.lane as usize];
+        *served_at = now;
+        queue.pop_front();
+    }
+}
+
+#[test]
+fn no_lane_starves_while_the_high_queue_stays_full() {
+    (0..40).for_each(flood);
 }
