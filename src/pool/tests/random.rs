@@ -145,6 +145,7 @@ fn flood(seed: u64) {
     // For each lane, when it was last served, and when its requests came and must have started.
     let mut lanes = Lane::ALL.map(|_| (0, VecDeque::<(Nanos, Nanos)>::new()));
     for now in (0..5000).map(|tick| tick * MILLISECOND) {
+        let opening = lanes[Lane::Opening as usize].1.len();
         for (lane, (_, queue)) in Lane::ALL.into_iter().zip(&mut lanes) {
             let arrives = if lane.is_high() {
                 queue.len() < HOGS / 2
@@ -153,7 +154,8 @@ fn flood(seed: u64) {
             };
             if arrives {
                 // The worst case in docs/scheduling.md; the hogs get half of the turns or more.
-                let turns = (queue.len() + 1) * (10 + Lane::ALL.len()) + 2 * HOGS;
+                let ahead = queue.len() + if lane == Lane::Contended { opening } else { 0 };
+                let turns = (ahead + 1) * (10 + Lane::ALL.len()) + 2 * HOGS;
                 let due = now + config.kickup_timer + turns as Nanos * MILLISECOND;
                 queue.push_back((now, due));
             }

@@ -162,6 +162,7 @@ fn timeouts_ignore_a_jump_of_the_clock(kind: ServerKind) -> Result<()> {
             server.shim("shift the clock", shift)?;
             assert!((now()? - before).abs() > DAY / 2);
             expect_closed(server, &mut hasty)?;
+            wait_for_log(server, "the system clock jumped")?;
             assert!(started.elapsed() >= Duration::from_millis(900), "too early");
         }
         expect_pooled(server, || patient.ping())
@@ -190,6 +191,7 @@ fn a_server_that_is_stopped_and_continued_loses_nothing(kind: ServerKind) -> Res
             punctual.read_reply()?.rows()?;
             assert!(silent.closes_within(PATIENCE)?);
             punctual.ping()?;
+            wait_for_log(server, "the pool did not run for a while")?;
             traffic.wait_for_rounds(5)
         })?;
         assert_eq!(sum_of_counters(server)?, commits);
