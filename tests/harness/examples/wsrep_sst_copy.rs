@@ -32,7 +32,11 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
         if entry.file_type()?.is_dir() {
             copy(&entry.path(), &to.join(name))?;
         } else if !NOT_COPIED.iter().any(|it| name == *it) {
-            fs::copy(entry.path(), to.join(name))?;
+            match fs::copy(entry.path(), to.join(name)) {
+                // One of the donor's temporary files.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                copied => _ = copied?,
+            }
         }
     }
     Ok(())
