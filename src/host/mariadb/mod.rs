@@ -79,7 +79,10 @@ impl Server for MariaDb {
     }
 
     /// Each session brings the thread state that it needs.
-    fn run_thread(&self, _: ThreadKind, body: Box<dyn FnOnce()>) {
+    fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>) {
+        if kind != ThreadKind::Monitor {
+            self.api.threads_created.fetch_add(1, Relaxed);
+        }
         body();
     }
 

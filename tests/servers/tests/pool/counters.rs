@@ -6,10 +6,15 @@ use anyhow::Result;
 use sluice_harness::ServerKind;
 use sluice_server_tests::{Case, cases};
 
-use crate::scheduling::{expect_held_back, ticket};
-use crate::support::{SlotHolder, one_slot, pooled_client, with_server};
+use crate::scheduling::{expect_held_back, kill_query, ticket};
+use crate::support::{
+    SlotHolder, one_slot, pooled_client, pooled_clients, start_statement, with_server,
+};
 
-pub const CASES: &[Case] = cases![requests_and_their_waits_are_counted];
+pub const CASES: &[Case] = cases![
+    requests_and_their_waits_are_counted,
+    the_server_counts_our_threads
+];
 
 fn requests_and_their_waits_are_counted(kind: ServerKind) -> Result<()> {
     with_server(one_slot(kind), |server| {
@@ -53,5 +58,19 @@ fn requests_and_their_waits_are_counted(kind: ServerKind) -> Result<()> {
         server.set_global("thread_pool_max_transactions_limit", 50)?;
         assert_eq!(status("admission_limit")?, 50);
         Ok(())
+    })
+}
+
+fn the_server_counts_our_threads(kind: ServerKind) -> Result<()> {
+    with_server(one_slot(kind), |server| {
+        let mut sleepers = pooled_clients(server, 20)?;
+        let before = server.status("Threads_created")?;
+        for sleeper in &mut sleepers {
+            start_statement(server, sleeper, "DO SLEEP(600)")?;
+        }
+        assert!(server.status("Threads_created")? >= before + 15);
+        sleepers
+            .iter_mut()
+            .try_for_each(|sleeper| kill_query(server, sleeper))
     })
 }

@@ -134,7 +134,7 @@ fn the_options_of_the_servers_own_pool_start_unchanged(kind: ServerKind) -> Resu
 
 fn the_manual_lists_every_variable_and_status_value(kind: ServerKind) -> Result<()> {
     let read = |page: &str| fs::read_to_string(workspace_root().join("docs").join(page));
-    let pages = read("variables.md")? + &read("monitoring.md")?;
+    let pages = read("variables.md")? + &read("monitoring.md")? + &read("parallel-read.md")?;
     let row = |name: &str| {
         let mut rows = pages.lines().filter_map(|line| line.strip_prefix("| "));
         rows.find(|row| {
