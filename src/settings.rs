@@ -262,7 +262,7 @@ pub static ALL: &[Setting] = &[
     },
     Setting {
         name: c"parallel_read_min_rows",
-        help: c"Estimated rows below which a parallel_* function runs the plain statement",
+        help: c"Estimated rows below which a parallel_* function runs the plain statement; 0 splits even where that is slower",
         value: Value::SessionNumber(PerSession::ParallelReadMinRows, range(0, u32::MAX, || 200_000)),
         mariadb_own: None,
     },

@@ -102,6 +102,12 @@ impl Board {
         self.running.saturating_add(room.round() as usize)
     }
 
+    /// Whether a thread that finishes now might find nothing to do.
+    pub fn is_running_low(&self) -> bool {
+        let state = self.state.lock();
+        state.piles.iter().map(VecDeque::len).sum::<usize>() < self.limit(&state)
+    }
+
     pub fn may_cut(&self) -> bool {
         let mut state = self.state.lock();
         let left = state.cuts_left.checked_sub(1);

@@ -7,10 +7,17 @@ use super::merge::Merge;
 use super::query::Query;
 use super::{Call, Dialect, Result, key};
 
-/// Enough that the last range of a scan leaves the other threads idle only briefly.
-const RANGES_PER_THREAD: u64 = 8;
-/// Every statement on a partitioned table visits each partition.
-const MIN_ROWS_PER_PARTITION_DIVISOR: u64 = 200;
+/// Each cut costs four statements, so most ranges are a large part of a thread's share.
+const COARSE_RANGES_PER_THREAD: u64 = 3;
+/// The last ones are small, so that no thread works on alone for long.
+const FINE_RANGES_PER_THREAD: u64 = 16;
+/// Every statement visits each partition. Visiting this many costs about as much as the smallest
+/// table that is worth splitting.
+const PARTITIONS_PER_MIN_ROWS: u64 = 200;
+
+/// A range costs up to 1.7 times the CPU time of a plain scan of its rows. Comparing each key under
+/// a collation, or merging partitions, makes that up to 3 times, which takes this many threads to repay.
+const THREADS_FOR_COSTLY_RANGES: usize = 4;
 
 /// Under these, a key that is read and written back may not compare as equal to itself.
 const UNSAFE_MODES: [&str; 3] = ["PAD_CHAR_TO_FULL_LENGTH", "EMPTY_STRING_IS_NULL", "ORACLE"];
@@ -31,8 +38,9 @@ pub struct Split {
     pub key: Key,
     pub merge: Merge,
     pub rows: u64,
-    /// A range that seems to hold more rows is split again.
-    pub grain: u64,
+    /// A range that seems to hold more rows than the grain in use is cut again.
+    pub coarse_grain: u64,
+    pub fine_grain: u64,
     /// Threads that read at once while the table is in memory.
     pub running: usize,
     /// Those, and the ones that stand by for when they wait for the disk.
@@ -47,9 +55,11 @@ pub fn choose(call: Call, link: &mut Link, table: &Table, query: &Query) -> Plan
     let plain = Plan::Plain {
         is_long: access.rows >= settings.min_rows,
     };
-    let running = settings.threads.min(settings.cpus);
+    let is_forced = settings.min_rows == 0;
+    let cpus = settings.cpus.max(if is_forced { 2 } else { 1 });
+    let running = settings.threads.min(cpus);
     let least_grain = (settings.min_rows / 4)
-        .max(access.partitions * settings.min_rows / MIN_ROWS_PER_PARTITION_DIVISOR)
+        .max(access.partitions * settings.min_rows / PARTITIONS_PER_MIN_ROWS)
         .max(1);
     let is_faster = running > 1
         && access.is_clustered
@@ -61,14 +71,20 @@ pub fn choose(call: Call, link: &mut Link, table: &Table, query: &Query) -> Plan
     let Ok(Some((key, merge))) = exact_way(call, link, table, query) else {
         return plain;
     };
-    let grain = least_grain.max(access.rows / (running as u64 * RANGES_PER_THREAD));
     let most_threads = (access.rows / least_grain) as usize;
+    let running = running.min(most_threads);
+    let is_costly = access.partitions > 1 || key.columns.iter().any(Column::is_short_text);
+    if is_costly && running < THREADS_FOR_COSTLY_RANGES && !is_forced {
+        return plain;
+    }
+    let grain = |ranges| least_grain.max(access.rows / (running as u64 * ranges));
     Plan::Split(Split {
         key,
         merge,
         rows: access.rows,
-        grain,
-        running: running.min(most_threads),
+        coarse_grain: grain(COARSE_RANGES_PER_THREAD),
+        fine_grain: grain(FINE_RANGES_PER_THREAD),
+        running,
         threads: settings.threads.max(2 * running).min(most_threads),
     })
 }

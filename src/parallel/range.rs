@@ -52,16 +52,16 @@ impl Cutter<'_> {
         self.equalities(&range.fixed).chain([between]).collect()
     }
 
-    pub fn is_large(self, link: &mut Link, range: &Range) -> Result<bool> {
-        let Split { key, grain, .. } = self.split;
+    pub fn exceeds(self, link: &mut Link, range: &Range, grain: u64) -> Result<bool> {
+        let key = &self.split.key;
         let is_unique = key.is_whole && range.fixed.len() + 1 == key.columns.len();
         if let (KeyValue::Integer(first), KeyValue::Integer(last)) = (&range.first, &range.last)
             && is_unique
-            && last - first < i128::from(*grain)
+            && last - first < i128::from(grain)
         {
             return Ok(false);
         }
-        Ok(self.query.estimate(link, &self.conditions(range))? > *grain)
+        Ok(self.query.estimate(link, &self.conditions(range))? > grain)
     }
 
     /// Two ranges that hold the same rows between them, or None if it cannot be cut.
@@ -93,7 +93,7 @@ impl Cutter<'_> {
         }
         // The collation defeats our guesses. Counting rows off always works, but reads them twice.
         let within = [(">", &range.first), ("<=", &range.last)];
-        let further = format!("LIMIT 1 OFFSET {}", self.split.grain);
+        let further = format!("LIMIT 1 OFFSET {}", self.split.fine_grain);
         let counted = self.seek(link, &range.fixed, &within, &further)?;
         self.cut_before(link, range, counted.as_ref().unwrap_or(&range.last))
     }

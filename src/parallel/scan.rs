@@ -111,7 +111,11 @@ impl Scan<'_> {
         let Some(whole) = self.cutter().whole_table(link)? else {
             return Ok(Outcome::Serial(Counter::Plain));
         };
-        self.board.deal(self.cut_coarsely(link, whole)?);
+        let ranges = self.cut_coarsely(link, whole)?;
+        if ranges.len() < 2 {
+            return Ok(Outcome::Serial(Counter::Plain));
+        }
+        self.board.deal(ranges);
         self.work(link, LEAD_SEAT, Some(&check))?;
         check()?;
         let answers = self.board.answers();
@@ -175,8 +179,10 @@ impl Scan<'_> {
     ) -> Result<()> {
         thread::give_way();
         let cutter = self.cutter();
+        // One small range shows early whether the table is on disk.
+        let mut is_sample = seat == LEAD_SEAT;
         while let Some(mut range) = self.board.take(seat, check)? {
-            while cutter.is_large(link, &range)?
+            while cutter.exceeds(link, &range, self.grain(is_sample))?
                 && self.board.may_cut()
                 && let Some([lower, upper]) = cutter.cut(link, &range)?
             {
@@ -186,8 +192,17 @@ impl Scan<'_> {
             let select = self.query.partial(&cutter.conditions(&range));
             let (answer, usage) = thread::measure(|| link.value(&select));
             self.board.finish(range, answer?, usage);
+            is_sample = false;
         }
         Ok(())
+    }
+
+    fn grain(&self, is_sample: bool) -> u64 {
+        if is_sample || self.board.is_running_low() {
+            self.split.fine_grain
+        } else {
+            self.split.coarse_grain
+        }
     }
 
     fn cutter(&self) -> Cutter<'_> {

@@ -62,6 +62,25 @@ pub fn each_call_takes_the_better_way(kind: ServerKind) -> Result<()> {
             expect(server, client, way, SUM, PLAIN_SUM)?;
         }
 
+        // Two threads do not repay the comparing of text keys. One value cannot be cut at all.
+        for sql in [
+            "CREATE TABLE named (PRIMARY KEY (name)) SELECT CAST(id AS CHAR(9)) AS name, n FROM t",
+            "CREATE TABLE dated (PRIMARY KEY (one, day)) SELECT 1 AS one, DATE '2000-01-01' + INTERVAL id DAY AS day, n FROM t",
+            "ANALYZE TABLE named, dated",
+            "SET thread_pool_parallel_read_threads = 2, thread_pool_parallel_read_min_rows = 100",
+        ] {
+            client.execute(sql)?;
+        }
+        for (table, way) in [("t", "parallel"), ("named", "plain"), ("dated", "plain")] {
+            expect(
+                server,
+                client,
+                way,
+                &format!("parallel_sum('test.{table}', 'n')"),
+                "22500",
+            )?;
+        }
+
         // Neither lock can be had past a writer, and the call neither waits for it nor sees its change.
         let mut writer = connect(server)?;
         writer.execute("BEGIN")?;
