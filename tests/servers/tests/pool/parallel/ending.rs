@@ -17,8 +17,9 @@ use crate::support::{expect_closed, wait_until_gone};
 
 const PLUGIN_NOT_LOADED: u16 = 1524;
 
-/// Even one range of it outlasts the client's patience.
-const ENDLESS: &str = "parallel_sum('test.t', 'slow')";
+/// Even one range of it outlasts the client's patience. Without a filter, MySQL 9 looks for a kill
+/// only once for each large batch of rows.
+const ENDLESS: &str = "parallel_sum('test.t', 'slow', 'n', '>=', 0)";
 const QUICK: &str = "parallel_sum('test.quick', 'n')";
 
 pub fn scans_end_promptly_and_leave_nothing(kind: ServerKind) -> Result<()> {

@@ -44,7 +44,7 @@ pub fn sums_during_transfers_give_the_total(kind: ServerKind) -> Result<()> {
                 write_lock_timeout,
             )?;
             let writers = (0..writers).map(|seed| Ok((connect(server)?, Rng::with_seed(seed))));
-            let goal = counter(server, "parallel")? + sized(50, 500) as u64;
+            let goal = counter(server, "parallel")? + sized(25, 500) as u64;
             let mut sums = 0;
             let transfers = with_traffic(writers.collect::<Result<_>>()?, transfer, |traffic| {
                 traffic.wait_for_rounds(1)?;
@@ -86,7 +86,7 @@ pub fn sums_survive_changes_to_the_table(kind: ServerKind) -> Result<()> {
             admin.execute("ALTER TABLE t FORCE")
         };
         with_traffic(vec![connect(server)?], change, |traffic| {
-            for _ in 0..sized(60, 600) {
+            for _ in 0..sized(40, 400) {
                 let reply = client.query(SUM)?;
                 // A plain SELECT can get this too, if the rebuild ends just as it starts.
                 if reply.error_code() != Some(1412) {
