@@ -85,7 +85,7 @@ pub trait Interrupt: Send + Sync {
 pub struct Settings {
     pub time_zone: String,
     pub sql_mode: String,
-    /// `character_set_connection`, in which text is returned.
+    /// The one in which text is returned.
     pub charset: String,
     pub lock_wait_timeout: u64,
     pub cpus: usize,

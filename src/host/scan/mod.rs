@@ -159,7 +159,7 @@ impl Caller {
         Ok(Settings {
             time_zone: self.text_variable(c"time_zone")?,
             sql_mode: self.text_variable(c"sql_mode")?,
-            charset: self.text_variable(c"character_set_connection")?,
+            charset: self.result_charset_and_collation()?.0,
             lock_wait_timeout,
             cpus: settings::allowed_cpus() as usize,
             threads: own(PerSession::ParallelReadThreads)? as usize,
@@ -169,6 +169,15 @@ impl Caller {
                 settings::PARALLEL_READ_WRITE_LOCK_TIMEOUT.get().into(),
             ),
         })
+    }
+
+    /// The connection's, unless digits would not be valid text in that.
+    fn result_charset_and_collation(self) -> Result<(String, String)> {
+        let charset = self.text_variable(c"character_set_connection")?;
+        if ["ucs2", "utf16", "utf16le", "utf32"].contains(&&*charset) {
+            return Ok(("utf8mb4".into(), "utf8mb4_general_ci".into()));
+        }
+        Ok((charset, self.text_variable(c"collation_connection")?))
     }
 
     fn variable(self, name: &CStr) -> Result<*const c_void> {

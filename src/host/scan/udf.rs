@@ -73,7 +73,7 @@ unsafe fn prepare(
         if aggregate != Aggregate::Count
             && let Ok(caller) = Caller::current()
         {
-            let collation = CString::new(caller.text_variable(c"collation_connection")?);
+            let collation = CString::new(caller.result_charset_and_collation()?.1);
             caller
                 .backend
                 .label_result(init, &collation.unwrap_or_default());

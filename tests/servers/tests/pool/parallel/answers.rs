@@ -102,6 +102,19 @@ pub fn a_call_reads_as_its_session_would(kind: ServerKind) -> Result<()> {
             call,
             "HEX(CONVERT(MAX(`é`) USING latin1)) FROM t WHERE `é` = 'ä'",
         )?;
+        let wide = "character_set_connection = utf16";
+        check(
+            wide,
+            "parallel",
+            "parallel_sum('test.t', 'n', 'id', '>', 0)",
+            "SUM(n) FROM t",
+        )?;
+        check(
+            wide,
+            "parallel",
+            "parallel_min('test.t', 'é')",
+            "MIN(`é`) FROM t",
+        )?;
         client.execute("SET NAMES utf8mb4")?;
         client.execute("SET GLOBAL sql_select_limit = DEFAULT, GLOBAL autocommit = 1")?;
         scans_once_for_each_execution(server, client)

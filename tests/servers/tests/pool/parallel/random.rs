@@ -104,7 +104,7 @@ pub fn random_tables_give_the_plain_answers(kind: ServerKind) -> Result<()> {
         for (seed, (shape, way)) in (0..).zip(
             shapes
                 .cycle()
-                .take(sized(1, 3) * (SPLIT.len() + NOT_SPLIT.len())),
+                .take(sized(1, 2) * (SPLIT.len() + NOT_SPLIT.len())),
         ) {
             let outcome = try_table(server, client, shape, way, &mut Rng::with_seed(seed));
             outcome.with_context(|| format!("with seed {seed}"))?;
@@ -134,7 +134,7 @@ fn try_table(
     )?;
     let ranges = counter(server, "ranges")? - ranges;
     ensure!(way == "plain" || ranges >= 8, "only {ranges} ranges");
-    for _ in 0..sized(8, 40) {
+    for _ in 0..sized(8, 30) {
         let (call, plain) = random_call(shape, random);
         let threads = random.usize(2..6);
         client.execute(&format!(

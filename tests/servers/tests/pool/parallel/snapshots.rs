@@ -1,5 +1,7 @@
 //! Every range is read from one snapshot.
 
+use std::{thread, time::Duration};
+
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use sluice_clients::Client;
@@ -29,7 +31,10 @@ fn transfer((client, random): &mut (Client, Rng), _: usize) -> Result<()> {
     } else {
         client.execute(&format!("UPDATE t SET n = n + {amount} WHERE id = {to}"))?;
     }
-    client.execute("COMMIT")
+    client.execute("COMMIT")?;
+    // Leaves some CPU time for the scans, which give way to everyone.
+    thread::sleep(Duration::from_micros(random.u64(..3000)));
+    Ok(())
 }
 
 pub fn sums_during_transfers_give_the_total(kind: ServerKind) -> Result<()> {
@@ -44,7 +49,7 @@ pub fn sums_during_transfers_give_the_total(kind: ServerKind) -> Result<()> {
                 write_lock_timeout,
             )?;
             let writers = (0..writers).map(|seed| Ok((connect(server)?, Rng::with_seed(seed))));
-            let goal = counter(server, "parallel")? + sized(25, 500) as u64;
+            let goal = counter(server, "parallel")? + sized(40, 500) as u64;
             let mut sums = 0;
             let transfers = with_traffic(writers.collect::<Result<_>>()?, transfer, |traffic| {
                 traffic.wait_for_rounds(1)?;
