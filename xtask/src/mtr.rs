@@ -52,30 +52,50 @@ pub fn run_suite(kind: ServerKind, root: &Path, arguments: &[String]) -> Result<
     fs::create_dir(&plugin_dir)?;
     fs::copy(plugin_library()?, plugin_dir.join("sluice.so"))?;
 
-    let runner_dir = RUNNER_DIRS
-        .iter()
-        .map(|dir| root.join(dir))
-        .find(|dir| dir.join("mysql-test-run.pl").exists())
-        .context("the package holds no mysql-test-run.pl")?;
-    let mut command = Command::new(root.join("usr/bin/perl"));
+    let mut command = runner(kind, root, &[])?;
     command
-        .current_dir(&runner_dir)
-        .env("PERL5LIB", perl_module_path(root)?)
-        .env("MTR_BUILD_THREAD", "auto")
-        .args(["mysql-test-run.pl", "--force", "--retry=0"])
         .args(["--testcase-timeout=2", "--mysqld=--bind-address=127.0.0.1"])
         .arg(format!("--vardir={}/var", dir.display()))
         .arg(format!("--suite={}", suite.display()))
         .arg(format!("--mysqld=--plugin-dir={}", plugin_dir.display()))
         .args(arguments);
     if !kind.is_mariadb() {
-        command
-            .arg("--mysqld=--loose-mysqlx=OFF")
-            .arg(format!("--client-bindir={}/bin", runner_dir.display()));
+        command.arg("--mysqld=--loose-mysqlx=OFF");
     }
     let status = process::spawn_tied(command)?.wait()?;
     ensure!(status.success(), "mysql-test-run failed on {kind}");
     Ok(())
+}
+
+/// The directory of mysql-test-run and its suites.
+pub fn runner_dir(root: &Path) -> Result<PathBuf> {
+    RUNNER_DIRS
+        .iter()
+        .map(|dir| root.join(dir))
+        .find(|dir| dir.join("mysql-test-run.pl").exists())
+        .context("the package holds no mysql-test-run.pl")
+}
+
+/// A command that runs mysql-test-run and goes on after a failure. `launcher` is empty, or a
+/// command line that takes another after it.
+pub fn runner(kind: ServerKind, root: &Path, launcher: &[&str]) -> Result<Command> {
+    let dir = runner_dir(root)?;
+    let mut words: Vec<OsString> = launcher.iter().map(OsString::from).collect();
+    words.push(root.join("usr/bin/perl").into());
+    let mut command = Command::new(&words[0]);
+    command
+        .args(&words[1..])
+        .current_dir(&dir)
+        .env("PERL5LIB", perl_module_path(root)?)
+        .env("MTR_BUILD_THREAD", "auto")
+        // Tests run Perl by the path that it reports for itself, which would be the loader's.
+        .env("SLUICE_PERL", root.join("usr/bin/perl"))
+        .arg("-M5; $^X = $ENV{SLUICE_PERL}")
+        .args(["mysql-test-run.pl", "--force", "--retry=0"]);
+    if !kind.is_mariadb() {
+        command.arg(format!("--client-bindir={}/bin", dir.display()));
+    }
+    Ok(command)
 }
 
 /// The root's Perl would otherwise load the host's modules, which may be of another version.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use sluice_harness::{ServerKind, fetch, process, target_dir, workspace_root};
 
-use crate::{mtr, selection::Selection};
+use crate::{mtr, selection::Selection, soak, upstream};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -106,8 +106,12 @@ fn test_on_servers(steps: &mut Steps, servers: &[ServerKind], options: &Options)
             steps.run(&format!("mysql-test-run ({kind})"), || {
                 mtr::run_suite(kind, &runner?, &[])
             });
+            steps.run(&format!("some upstream tests ({kind})"), || {
+                upstream::run_sample(kind)
+            });
         }
     }
+    steps.run("short soak", || soak::run_briefly(servers));
 }
 
 fn cargo_command(arguments: &str) -> Command {

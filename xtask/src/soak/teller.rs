@@ -1,0 +1,161 @@
+//! A client that transfers money, and accepts no error for which there is no cause.
+
+use std::io::{self, ErrorKind};
+
+use anyhow::{Error, Result, ensure};
+use fastrand::Rng;
+use sluice_clients::{Client, ServerError, Transport};
+
+use super::{
+    bank::{ACCOUNTS, Fate, Ledger, TOTAL, Transfer},
+    operator::UNKNOWN_VARIABLE,
+    round::{Round, any_transport, lock},
+};
+
+const DEADLOCK: u16 = 1213;
+const QUERY_INTERRUPTED: u16 = 1317;
+const CONNECTION_KILLED: u16 = 1927;
+
+const SESSION_SETTINGS: [&str; 7] = [
+    "priority = 'high'",
+    "priority = 'low'",
+    "priority = 'auto'",
+    "high_priority_connection = 1",
+    "high_priority_connection = 0",
+    "high_prio_mode = 'none'",
+    "high_prio_tickets = 1",
+];
+
+pub fn act(round: &Round<'_>, ledger: &Ledger, random: &mut Rng) -> Result<()> {
+    while round.next_beat() {
+        let transport = any_transport(random);
+        let client = Client::connect_over(&round.endpoint, transport)?;
+        round.tally.add(match transport {
+            Transport::Plain => "logins, plain",
+            Transport::Compressed => "logins, compressed",
+            Transport::Tls => "logins, TLS",
+        });
+        let id = client.id();
+        lock(&round.tellers).push(id);
+        let teller = Teller {
+            round,
+            ledger,
+            random,
+            client,
+        };
+        let outcome = teller.work();
+        lock(&round.tellers).retain(|&other| other != id);
+        if let Err(error) = outcome {
+            if !(is_disconnection(&error) && lock(&round.victims).contains(&id)) {
+                return Err(error.context(format!("connection {id}, {transport:?}")));
+            }
+            round.tally.add("connections lost to KILL");
+        }
+    }
+    Ok(())
+}
+
+fn code(error: &Error) -> Option<u16> {
+    error.downcast_ref::<ServerError>().map(|error| error.code)
+}
+
+/// A timeout is a hang, which nothing excuses.
+fn is_disconnection(error: &Error) -> bool {
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(kind) => !matches!(kind, ErrorKind::TimedOut | ErrorKind::WouldBlock),
+        None => code(error) == Some(CONNECTION_KILLED),
+    }
+}
+
+struct Teller<'a> {
+    round: &'a Round<'a>,
+    ledger: &'a Ledger,
+    random: &'a mut Rng,
+    client: Client,
+}
+
+impl Teller<'_> {
+    /// Returns when the teller has had enough of this connection.
+    fn work(mut self) -> Result<()> {
+        while self.round.next_beat() {
+            let outcome = match self.random.u32(..100) {
+                0 => return self.client.quit(),
+                1 => {
+                    self.round.tally.add("clients dropped in a transaction");
+                    return self.prepare().map(drop).or_else(|error| self.excuse(error));
+                }
+                2..5 => self.change_session_setting(),
+                5..10 => self.check_total(),
+                _ => self.transfer(),
+            };
+            if let Err(error) = outcome {
+                self.excuse(error)?;
+                while let Err(error) = self.client.execute("ROLLBACK") {
+                    self.excuse(error)?;
+                }
+            }
+        }
+        self.client.quit()
+    }
+
+    fn excuse(&self, error: Error) -> Result<()> {
+        let is_victim = lock(&self.round.victims).contains(&self.client.id());
+        match code(&error) {
+            Some(DEADLOCK) => self.round.tally.add("deadlocks"),
+            Some(QUERY_INTERRUPTED) if is_victim => self.round.tally.add("statements interrupted"),
+            _ => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// All of a transfer but its COMMIT. Returns its id.
+    fn prepare(&mut self) -> Result<usize> {
+        let (payer, payee) = (self.random.usize(..ACCOUNTS), self.random.usize(..ACCOUNTS));
+        let amount = self.random.i64(1..100);
+        let id = self.ledger.begin(Transfer {
+            payer,
+            payee,
+            amount,
+        });
+        self.client.execute("BEGIN")?;
+        for (account, change) in [(payer, -amount), (payee, amount)] {
+            self.client.execute(&format!(
+                "UPDATE accounts SET balance = balance + {change} WHERE id = {account}"
+            ))?;
+        }
+        self.client
+            .execute(&format!("INSERT INTO transfers VALUES ({id})"))?;
+        Ok(id)
+    }
+
+    fn transfer(&mut self) -> Result<()> {
+        let id = self.prepare()?;
+        self.ledger.set_fate(id, Fate::InDoubt);
+        self.client
+            .execute("COMMIT")
+            .inspect_err(|_| self.round.tally.add("commits left in doubt"))?;
+        self.ledger.set_fate(id, Fate::Committed);
+        self.round.tally.add("commits acknowledged");
+        Ok(())
+    }
+
+    fn check_total(&mut self) -> Result<()> {
+        let sql = "SELECT CONCAT(CONNECTION_ID(), ' sees ', SUM(balance)) FROM accounts";
+        let answer = self.client.value(sql)?;
+        let expected = format!("{} sees {TOTAL}", self.client.id());
+        ensure!(answer == expected, "got `{answer}`, not `{expected}`");
+        self.round.tally.add("totals checked under load");
+        Ok(())
+    }
+
+    fn change_session_setting(&mut self) -> Result<()> {
+        let setting = SESSION_SETTINGS[self.random.usize(..SESSION_SETTINGS.len())];
+        match self.client.execute(&format!("SET thread_pool_{setting}")) {
+            Ok(()) => self.round.tally.add("SET SESSION"),
+            // The plugin is uninstalled just now.
+            Err(error) if code(&error) == Some(UNKNOWN_VARIABLE) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
