@@ -136,7 +136,10 @@ fn the_manual_lists_every_variable_and_status_value(kind: ServerKind) -> Result<
     let read = |page: &str| fs::read_to_string(workspace_root().join("docs").join(page));
     let pages = read("variables.md")? + &read("monitoring.md")? + &read("parallel-read.md")?;
     let row = |name: &str| {
-        let mut rows = pages.lines().filter_map(|line| line.strip_prefix("| "));
+        let mut rows = pages
+            .lines()
+            .filter(|line| line.starts_with("| `"))
+            .map(|line| &line[1..]);
         rows.find(|row| {
             row.split('|')
                 .next()
