@@ -7,13 +7,14 @@ use anyhow::{Result, ensure};
 
 const REPORT: &str = "valgrind.log";
 
-/// These search whole objects of the server for a known value, and so compare unused bytes too.
+/// `docs/promises.md` says why each is harmless.
 const SUPPRESSIONS: &str = "\
 {\n thd\n Memcheck:Cond\n ...\n fun:*sluice*mysql*layout*\n}
 {\n manager\n Memcheck:Cond\n ...\n fun:*wrap_service*\n}
+{\n tables\n Memcheck:Leak\n fun:_Znwm\n fun:*pfs_add_tables*\n}
 ";
 
-fn is_on() -> bool {
+pub fn is_on() -> bool {
     env::var_os("SLUICE_VALGRIND").is_some()
 }
 

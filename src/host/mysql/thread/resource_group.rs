@@ -67,6 +67,7 @@ symbols! {
 }
 
 static SERVERS: OnceLock<(Symbols, Service)> = OnceLock::new();
+static OURS: OnceLock<Service> = OnceLock::new();
 /// By connection id.
 static SESSIONS: Mutex<BTreeMap<u64, Arc<Binding>>> = Mutex::new(BTreeMap::new());
 static ANY_THREAD_WAS_MOVED: AtomicBool = AtomicBool::new(false);
@@ -252,12 +253,12 @@ fn wrap_service() -> Result<(), String> {
             .find(|field| is_found && field.load(Relaxed) == service)
             .ok_or("this build's resource group manager is not laid out as expected")?;
         let (_, servers) = SERVERS.get_or_init(|| (symbols, *service));
-        let ours = Service {
+        let ours = OURS.get_or_init(|| Service {
             set,
             describe,
             ..*servers
-        };
-        field.store(crate::host::leak(ours), Release);
+        });
+        field.store(std::ptr::from_ref(ours).cast_mut(), Release);
     }
     Ok(())
 }

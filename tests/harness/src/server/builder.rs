@@ -190,6 +190,10 @@ impl ServerBuilder {
             Family::MariaDb => {
                 lines.push(format!("extra_port={admin_port}"));
                 lines.push("extra_max_connections=20".into());
+                if valgrind::is_on() {
+                    // By default it reserves more address space than valgrind has.
+                    lines.push("loose_innodb_buffer_pool_size_max=256M".into());
+                }
                 if self.tls {
                     lines.push(format!("ssl_cert={dir}/data/server-cert.pem"));
                     lines.push(format!("ssl_key={dir}/data/server-key.pem"));

@@ -55,7 +55,7 @@ fn block(server: &Server, client: &mut Client) -> Result<()> {
 }
 
 fn work_waits_until_threads_can_be_created(kind: ServerKind) -> Result<()> {
-    with_server(one_group(kind), |server| {
+    with_server(one_group(kind).option("connect_timeout", 600), |server| {
         server.shim("fail threads", 1)?;
         unpooled_client(server)?;
         wait_for_log(server, "cannot take a new connection")?;

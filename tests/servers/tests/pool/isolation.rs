@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use sluice_clients::{Client, Transport};
 use sluice_harness::{Server, ServerBuilder, ServerKind, process::allowed_cpus, wait_until};
 use sluice_server_tests::{Case, cases, mysql};
@@ -15,11 +15,20 @@ use crate::support::{
 pub const CASES: &[Case] = cases![
     users_variables_and_errors_stay_with_their_sessions,
     tls_errors_stay_with_their_sessions,
-    a_resource_group_follows_its_session if mysql,
-    another_session_can_bind_alter_and_drop_a_resource_group if mysql,
+    a_resource_group_follows_its_session if mysql_with_two_cpus,
+    another_session_can_bind_alter_and_drop_a_resource_group if mysql_with_two_cpus,
 ];
 
 const THREAD: &str = "SELECT shim('tell the thread', 0)";
+
+/// The server takes its CPUs to be numbered from 0.
+fn mysql_with_two_cpus(kind: ServerKind) -> bool {
+    let has_cpus = allowed_cpus().is_ok_and(|cpus| cpus.starts_with(&[0, 1]));
+    if mysql(kind) && !has_cpus {
+        eprintln!("NOT TESTED on {kind}: resource groups, which need CPUs 0 and 1");
+    }
+    mysql(kind) && has_cpus
+}
 
 /// Nearly every statement runs on the worker that ran the last.
 fn one_worker(kind: ServerKind) -> ServerBuilder {
@@ -107,11 +116,6 @@ struct Groups {
 impl Groups {
     fn create(server: &Server) -> Result<Self> {
         let usual = server.placement(server.pid().into())?;
-        // The server takes its CPUs to be numbered from 0.
-        ensure!(
-            allowed_cpus()?.starts_with(&[0, 1]),
-            "this test needs CPUs 0 and 1"
-        );
         let placement = |name, cpu, nice| {
             server.execute(&format!(
                 "CREATE RESOURCE GROUP {name} TYPE = USER VCPU = {cpu} THREAD_PRIORITY = {nice}"
