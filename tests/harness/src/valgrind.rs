@@ -12,6 +12,7 @@ const SUPPRESSIONS: &str = "\
 {\n thd\n Memcheck:Cond\n ...\n fun:*sluice*mysql*layout*\n}
 {\n manager\n Memcheck:Cond\n ...\n fun:*wrap_service*\n}
 {\n tables\n Memcheck:Leak\n fun:_Znwm\n fun:*pfs_add_tables*\n}
+{\n poll\n Memcheck:Param\n ppoll(sigmask)\n fun:ppoll\n fun:*vio_io_wait*\n}
 ";
 
 pub fn is_on() -> bool {
