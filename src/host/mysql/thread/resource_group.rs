@@ -218,7 +218,7 @@ pub fn leave_inherited() {
     }
 }
 
-/// The server lowers a priority only if it has the privilege to raise it again.
+/// Fails for root without `CAP_SYS_NICE`: only then does the server lower what cannot be raised.
 fn restore(thread: Pid) -> io::Result<()> {
     Placement::usual()?.apply_to(thread)
 }

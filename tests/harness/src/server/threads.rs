@@ -7,6 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use rustix::{
+    process::Pid,
+    thread::{CapabilitySet, capabilities},
+};
 
 use super::Server;
 
@@ -44,6 +48,12 @@ impl Server {
     pub fn placement(&self, thread: u64) -> Result<String> {
         let path = format!("/proc/{}/task/{thread}", self.pid());
         placement_at(path.as_ref()).with_context(|| format!("no thread {thread}"))
+    }
+
+    /// Whether the server has `CAP_SYS_NICE`, which root in a container usually lacks.
+    pub fn may_raise_priorities(&self) -> Result<bool> {
+        let held = capabilities(Some(Pid::from_child(&self.process)))?.effective;
+        Ok(held.contains(CapabilitySet::SYS_NICE))
     }
 
     fn threads_named(&self, prefix: &str) -> Result<Vec<PathBuf>> {

@@ -111,11 +111,14 @@ struct Groups {
     usual: String,
     first: String,
     last: String,
+    /// Makes the first group like the last.
+    alter: String,
 }
 
 impl Groups {
     fn create(server: &Server) -> Result<Self> {
         let usual = server.placement(server.pid().into())?;
+        let step = u8::from(server.may_raise_priorities()?);
         let placement = |name, cpu, nice| {
             server.execute(&format!(
                 "CREATE RESOURCE GROUP {name} TYPE = USER VCPU = {cpu} THREAD_PRIORITY = {nice}"
@@ -125,10 +128,19 @@ impl Groups {
             server.execute("SET RESOURCE GROUP USR_default")?;
             placement
         };
-        let first = placement("one", 0, 3)?;
-        let last = placement("two", 1, 5)?;
+        let first = placement("one", 0, 3 * step)?;
+        let last = placement("two", 1, 5 * step)?;
         assert!(usual != first && usual != last && first != last);
-        Ok(Self { usual, first, last })
+        let alter = format!(
+            "ALTER RESOURCE GROUP one VCPU = 1 THREAD_PRIORITY = {}",
+            5 * step
+        );
+        Ok(Self {
+            usual,
+            first,
+            last,
+            alter,
+        })
     }
 
     fn wait_until_no_thread_is_bound(&self, server: &Server) -> Result<()> {
@@ -192,7 +204,7 @@ fn a_resource_group_follows_its_session(kind: ServerKind) -> Result<()> {
             assert_eq!(placement_of(server, client, hint)?, groups.last);
             assert_eq!(placement_of(server, client, "")?, *own);
         }
-        bound.execute("ALTER RESOURCE GROUP one VCPU = 1 THREAD_PRIORITY = 5")?;
+        bound.execute(&groups.alter)?;
         assert_eq!(placement_of(server, &mut bound, "")?, groups.last);
         bound.execute("SET RESOURCE GROUP USR_default")?;
         assert_eq!(placement_of(server, &mut bound, "")?, groups.usual);
@@ -215,10 +227,7 @@ fn another_session_can_bind_alter_and_drop_a_resource_group(kind: ServerKind) ->
         begin_sleep(server, &mut other, "")?;
         for (statement, expected) in [
             (&*format!("SET RESOURCE GROUP one FOR {id}"), &groups.first),
-            (
-                "ALTER RESOURCE GROUP one VCPU = 1 THREAD_PRIORITY = 5",
-                &groups.last,
-            ),
+            (&groups.alter, &groups.last),
             ("DROP RESOURCE GROUP one FORCE", &groups.usual),
         ] {
             operator.execute(statement)?;
