@@ -11,6 +11,7 @@ use super::host::{Task, ThreadKind};
 use super::sync::{Mailbox, Mutex};
 use super::time::Nanos;
 use super::warnings::Warning;
+use super::worker::must_retire;
 
 /// Threads kept for the next logins; more would only be left over from a burst.
 const MAX_IDLE: usize = 16;
@@ -97,6 +98,9 @@ impl Pool {
             if let Some(connection) = state.waiting.pop_front() {
                 drop(state);
                 self.catch_panic(|| self.log_in(&connection));
+                if must_retire() {
+                    return;
+                }
                 continue;
             }
             if state.idle.len() >= MAX_IDLE {

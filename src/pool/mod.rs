@@ -52,7 +52,7 @@ pub use lane::Lane;
 pub use stats::Counter;
 pub use time::{MILLISECOND, Nanos, SECOND};
 pub use views::*;
-pub use worker::{begin_wait, end_wait};
+pub use worker::{begin_wait, end_wait, retire_this_thread};
 
 use connection::Connection;
 use delay::Delayed;

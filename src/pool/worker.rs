@@ -59,6 +59,20 @@ thread_local! {
     static POST: RefCell<Option<Rc<Post>>> = const { RefCell::new(None) };
 }
 
+// Not the model's: no model sets it.
+std::thread_local! {
+    static MUST_RETIRE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The calling worker or login thread is unfit for other sessions, and ends before it takes one.
+pub fn retire_this_thread() {
+    MUST_RETIRE.set(true);
+}
+
+pub fn must_retire() -> bool {
+    MUST_RETIRE.get()
+}
+
 fn if_worker(action: impl FnOnce(&Post)) {
     // The server's own threads may get here while their thread-locals are being destroyed.
     let _ = POST.try_with(|post| post.borrow().as_deref().map(action));
@@ -102,17 +116,19 @@ pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) 
         polled_at: 0,
         picks: 0,
     };
-    let finished = post.pool.catch_panic(|| {
+    let was_dismissed = post.pool.catch_panic(|| {
         loop {
-            shift.work_while_seated();
+            if !shift.work_while_seated() {
+                return false;
+            }
             post.group.counters.add(Counter::Rests);
             if worker.orders.receive() == Order::Exit {
-                break;
+                return true;
             }
         }
     });
     POST.with(RefCell::take);
-    if finished.is_none() {
+    if was_dismissed != Some(true) {
         post.group.remove_worker(&post.pool, key);
     }
 }
@@ -126,11 +142,15 @@ struct Shift<'a> {
 }
 
 impl Shift<'_> {
-    fn work_while_seated(&mut self) {
+    /// Returns false, still seated, if the thread must retire.
+    fn work_while_seated(&mut self) -> bool {
         let Post { pool, group, .. } = self.post;
         let mut policy = pool.policy();
         let mut is_seated = true;
         while is_seated {
+            if must_retire() {
+                return false;
+            }
             let ticket = match pool.choose(group, &policy) {
                 Some(choice) if !self.must_poll_before(choice, &policy) => {
                     self.take(choice, &policy)
@@ -157,6 +177,7 @@ impl Shift<'_> {
         }
         // Our leaving may have lifted a limit, or used up a wake-up meant for a sleeper.
         pool.share_backlog(group, &pool.policy());
+        true
     }
 
     /// What has arrived since the last poll may outrank the choice.

@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::{
     process::{self, Resource, Signal},
-    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+    thread::{
+        CapabilitySet, CpuSet, remove_capability_from_bounding_set, sched_getaffinity,
+        sched_setaffinity,
+    },
 };
 
 type SpawnRequest = (Command, mpsc::Sender<io::Result<Child>>);
@@ -71,6 +74,16 @@ pub fn pin(command: &mut Command, cpus: &[usize]) {
     unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &set)?)) };
 }
 
+/// Only root can give the capability up, and only root would have had it.
+pub(crate) fn withhold_sys_nice(command: &mut Command) {
+    let withhold = || {
+        let _ = remove_capability_from_bounding_set(CapabilitySet::SYS_NICE);
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call; it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(withhold) };
+}
+
 /// The CPUs on which the calling thread may run.
 pub fn allowed_cpus() -> Result<Vec<usize>> {
     let set = sched_getaffinity(None)?;
@@ -86,6 +99,6 @@ pub fn raise_descriptor_limit() -> Result<u64> {
 }
 
 /// The servers refuse to run as root unless told to, and warn about the option otherwise.
-pub(crate) fn user_option() -> Option<&'static str> {
+pub fn user_option() -> Option<&'static str> {
     process::geteuid().is_root().then_some("--user=root")
 }

@@ -23,6 +23,7 @@ use crate::host::mysql::api::Psi;
 use crate::host::symbols::symbols;
 use crate::host::{bytes_at, guard};
 use crate::os::{Placement, StandIn};
+use crate::pool::retire_this_thread;
 
 const DEFAULT_GROUP: &[u8] = b"USR_default";
 /// Beyond the kernel's limit, so that binding it fails.
@@ -130,7 +131,7 @@ impl Binding {
             if state.placement.is_some() && state.stand_in.is_none() {
                 report(state.copy(thread));
             }
-            report(restore(thread));
+            leave_group();
         }
     }
 
@@ -214,8 +215,13 @@ impl State {
 /// A new thread starts with the placement of its creator, which may be serving a bound session.
 pub fn leave_inherited() {
     if ANY_THREAD_WAS_MOVED.load(Relaxed) {
-        report(restore(gettid()));
+        leave_group();
     }
+}
+
+/// A thread that cannot is replaced, by the monitor if no other is idle.
+fn leave_group() {
+    report(restore(gettid()).inspect_err(|_| retire_this_thread()));
 }
 
 /// Fails for root without `CAP_SYS_NICE`: only then does the server lower what cannot be raised.

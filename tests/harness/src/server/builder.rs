@@ -42,6 +42,7 @@ pub struct ServerBuilder {
     vendor_pool: bool,
     tls: bool,
     shim: bool,
+    without_sys_nice: bool,
     cpus: Vec<usize>,
     arguments: Vec<String>,
     environment: Vec<(String, OsString)>,
@@ -55,6 +56,7 @@ impl ServerBuilder {
             vendor_pool: false,
             tls: false,
             shim: false,
+            without_sys_nice: false,
             cpus: Vec::new(),
             arguments: Vec::new(),
             environment: Vec::new(),
@@ -98,6 +100,12 @@ impl ServerBuilder {
     /// Loads the library that makes system calls fail; see [`Server::shim`].
     pub fn shim(mut self) -> Self {
         self.shim = true;
+        self
+    }
+
+    /// Withholds `CAP_SYS_NICE` from a server that runs as root, as a container does.
+    pub fn without_sys_nice(mut self) -> Self {
+        self.without_sys_nice = true;
         self
     }
 
@@ -238,6 +246,9 @@ impl ServerBuilder {
             .stderr(log);
         if self.shim {
             command.env("LD_PRELOAD", dir.join("plugin").join(SHIM));
+        }
+        if self.without_sys_nice {
+            process::withhold_sys_nice(&mut command);
         }
         if !self.cpus.is_empty() {
             process::pin(&mut command, &self.cpus);

@@ -4,7 +4,11 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use sluice_clients::{Client, Transport};
-use sluice_harness::{Server, ServerBuilder, ServerKind, process::allowed_cpus, wait_until};
+use sluice_harness::{
+    Server, ServerBuilder, ServerKind,
+    process::{allowed_cpus, user_option},
+    wait_until,
+};
 use sluice_server_tests::{Case, cases, mysql};
 
 use crate::support::{
@@ -17,6 +21,7 @@ pub const CASES: &[Case] = cases![
     tls_errors_stay_with_their_sessions,
     a_resource_group_follows_its_session if mysql_with_two_cpus,
     another_session_can_bind_alter_and_drop_a_resource_group if mysql_with_two_cpus,
+    a_priority_that_cannot_be_raised_again_reaches_no_other_session if mysql,
 ];
 
 const THREAD: &str = "SELECT shim('tell the thread', 0)";
@@ -244,6 +249,27 @@ fn another_session_can_bind_alter_and_drop_a_resource_group(kind: ServerKind) ->
         end_sleep(server, &mut target)?;
         groups.wait_until_no_thread_is_bound(server)?;
         assert_eq!(placement_of(server, &mut target, "")?, groups.last);
+        Ok(())
+    })
+}
+
+/// Only as root does the server lower a priority without the means to raise it.
+fn a_priority_that_cannot_be_raised_again_reaches_no_other_session(kind: ServerKind) -> Result<()> {
+    with_server(one_worker(kind).without_sys_nice(), |server| {
+        assert!(!server.may_raise_priorities()?);
+        let usual = server.placement(server.pid().into())?;
+        server.execute("CREATE RESOURCE GROUP slow TYPE = USER THREAD_PRIORITY = 19")?;
+        let (mut bound, mut other) = (pooled_client(server)?, pooled_client(server)?);
+        bound.execute("SET RESOURCE GROUP slow")?;
+        let own = placement_of(server, &mut bound, "")?;
+        assert_eq!(own != usual, user_option().is_some(), "{own}");
+        for _ in 0..5 {
+            begin_sleep(server, &mut bound, "")?;
+            assert_eq!(placement_now(server, &bound)?, own);
+            assert_eq!(placement_of(server, &mut other, "")?, usual);
+            end_sleep(server, &mut bound)?;
+            assert_eq!(placement_of(server, &mut other, "")?, usual);
+        }
         Ok(())
     })
 }
