@@ -40,6 +40,22 @@ impl Pool {
         self.queue(group, ticket.lane).push(ticket);
     }
 
+    /// Drops the tickets that kills have overtaken, from queues that no worker will look at.
+    pub(super) fn sweep(&self, queues: &[Queue]) {
+        for queue in queues {
+            for ticket in (0..queue.len()).map_while(|_| queue.pop(self.system.now())) {
+                let state = ticket.connection.lock();
+                // The group may have opened again.
+                let home = ticket.is_current(&state).then(|| state.home.group.clone());
+                drop(state);
+                if let Some(home) = home {
+                    self.enqueue(&home, ticket);
+                    home.wake_sleeper();
+                }
+            }
+        }
+    }
+
     pub(super) fn backlog(&self, group: &Group) -> usize {
         group
             .lanes

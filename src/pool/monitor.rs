@@ -70,6 +70,10 @@ impl Monitor {
         };
         let release_at = pool.release_delayed(delay, now).unwrap_or(Nanos::MAX);
         if is_draining && pool.retire_monitor() {
+            for group in pool.groups() {
+                pool.sweep(&group.lanes);
+            }
+            pool.sweep(&pool.shared_lanes);
             return None;
         }
         let is_needed = is_draining || !pool.watched.is_empty() || pool.logins.lack_threads();
@@ -126,6 +130,7 @@ fn tidy(pool: &Arc<Pool>, policy: &Policy, is_draining: bool) {
             state.crew.seats == 0
         });
         if is_closed {
+            pool.sweep(&group.lanes);
             group.wake_sleeper();
         }
         let idle_before = if is_closed {

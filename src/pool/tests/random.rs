@@ -120,6 +120,7 @@ fn run(seed: u64) {
     let warnings = world.shut_down();
     let open = pool.count(Counter::ConnectionsStarted) - pool.count(Counter::ConnectionsClosed);
     assert_eq!((open, pool.delayed()), (0, 0), "seed {seed}");
+    assert_eq!(Lane::ALL.map(|it| pool.queued(it)), [0; _], "seed {seed}");
     assert!(
         warnings
             .iter()
