@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
 use std::io;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed, Ordering::Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed, Ordering::Release};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
@@ -28,6 +28,9 @@ use crate::pool::retire_this_thread;
 const DEFAULT_GROUP: &[u8] = b"USR_default";
 /// Beyond the kernel's limit, so that binding it fails.
 const NO_THREAD: u64 = i32::MAX as u64;
+
+/// If no new thread can take the usual placement either, replacing them would serve nobody.
+const MOST_REPLACEMENTS: u64 = 64;
 
 /// Ample for the server to get from asking about a thread to binding it.
 const STAND_IN_LIFETIME: Duration = Duration::from_secs(5);
@@ -221,7 +224,14 @@ pub fn leave_inherited() {
 
 /// A thread that cannot is replaced, by the monitor if no other is idle.
 fn leave_group() {
-    report(restore(gettid()).inspect_err(|_| retire_this_thread()));
+    static FAILURES_IN_A_ROW: AtomicU64 = AtomicU64::new(0);
+    let outcome = restore(gettid());
+    if outcome.is_ok() {
+        FAILURES_IN_A_ROW.store(0, Relaxed);
+    } else if FAILURES_IN_A_ROW.fetch_add(1, Relaxed) < MOST_REPLACEMENTS {
+        retire_this_thread();
+    }
+    report(outcome);
 }
 
 /// Fails for root without `CAP_SYS_NICE`: only then does the server lower what cannot be raised.
