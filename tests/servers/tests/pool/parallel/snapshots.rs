@@ -49,12 +49,13 @@ pub fn sums_during_transfers_give_the_total(kind: ServerKind) -> Result<()> {
                 write_lock_timeout,
             )?;
             let writers = (0..writers).map(|seed| Ok((connect(server)?, Rng::with_seed(seed))));
-            let goal = counter(server, "parallel")? + sized(40, 500) as u64;
+            let before = counter(server, "parallel")?;
+            let goal = before + 40;
             let mut sums = 0;
             let transfers = with_traffic(writers.collect::<Result<_>>()?, transfer, |traffic| {
                 traffic.wait_for_rounds(1)?;
                 while let split = counter(server, "parallel")?
-                    && split < goal
+                    && (split < goal || sums < sized(0, 500))
                 {
                     wait_until("another sum has been split", || {
                         sums += 1;
@@ -64,13 +65,14 @@ pub fn sums_during_transfers_give_the_total(kind: ServerKind) -> Result<()> {
                 }
                 Ok(())
             })?;
+            let split = counter(server, "parallel")? - before;
             let locks = counter(server, "write_locks")?;
             ensure!(
                 write_lock_timeout > 0 || locks == 0,
                 "a write lock was not allowed"
             );
             println!(
-                "{kind}: {sums} sums beside {transfers} transfers; {goal} split so far, {locks} by a write lock"
+                "{kind}: {sums} sums beside {transfers} transfers; {split} split, {locks} by a write lock"
             );
         }
         assert_eq!(counter(server, "restarted")?, 0);
