@@ -138,8 +138,10 @@ impl Soak {
             .load(Load::Live)
             .tls()
             .option("max_connections", 500)
-            // Caches that fill slowly would look like leaks, and so would malloc's many arenas.
+            // Caches that fill slowly would look like leaks. So would the holes that the vandal's
+            // huge packets leave in malloc's arenas, as their pages are touched one by one.
             .env("MALLOC_ARENA_MAX", "1")
+            .env("MALLOC_MMAP_THRESHOLD_", "65536")
             .option("loose_aria_pagecache_buffer_size", "1M")
             .option("key_buffer_size", "1M")
             .option("innodb_log_buffer_size", "2M")
