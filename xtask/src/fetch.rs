@@ -8,6 +8,8 @@ use crate::selection::Selection;
 pub fn run(selection: &Selection) -> Result<()> {
     fetch::sysbench()?;
     fetch::shellcheck()?;
+    fetch::cmake("cmake")?;
+    fetch::prometheus("promtool")?;
     fetch::bindgen_kit()?;
     for kind in selection.servers()? {
         let server = fetch::server(kind)?;
