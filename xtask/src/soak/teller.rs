@@ -2,10 +2,9 @@
 
 use std::io::{self, ErrorKind};
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use fastrand::Rng;
-use sluice_clients::{Client, ServerError, Transport};
-use sluice_harness::ServerKind;
+use sluice_clients::{Client, Reply, ServerError, Transport};
 
 use super::{
     bank::{ACCOUNTS, Fate, Ledger, TOTAL, Transfer},
@@ -120,13 +119,28 @@ impl Teller<'_> {
         });
         self.client.execute("BEGIN")?;
         for (account, change) in [(payer, -amount), (payee, amount)] {
-            self.client.execute(&format!(
+            self.change_one_row(&format!(
                 "UPDATE accounts SET balance = balance + {change} WHERE id = {account}"
             ))?;
         }
-        self.client
-            .execute(&format!("INSERT INTO transfers VALUES ({id})"))?;
+        self.change_one_row(&format!("INSERT INTO transfers VALUES ({id})"))?;
         Ok(id)
+    }
+
+    /// An OK that changed no row counts as an interruption, which only a KILL excuses.
+    fn change_one_row(&mut self, sql: &str) -> Result<()> {
+        match self.client.query(sql)? {
+            Reply::Ok { affected_rows: 1 } => Ok(()),
+            Reply::Ok { affected_rows: 0 } => {
+                self.round.tally.add("killed statements that answered OK");
+                bail!(ServerError {
+                    code: QUERY_INTERRUPTED,
+                    message: format!("`{sql}` changed no row"),
+                })
+            }
+            Reply::Error(error) => bail!(error),
+            other => bail!("`{sql}` gave {other:?}"),
+        }
     }
 
     fn transfer(&mut self) -> Result<()> {
@@ -141,11 +155,6 @@ impl Teller<'_> {
     }
 
     fn check_total(&mut self) -> Result<()> {
-        // Under this load, 11.8.9 sometimes reads half a transfer even without the plugin.
-        if self.round.server.kind() == ServerKind::MariaDb118 {
-            self.round.tally.add("totals NOT CHECKED under load");
-            return Ok(());
-        }
         let sql = "SELECT CONCAT(CONNECTION_ID(), ' sees ', SUM(balance)) FROM accounts";
         let answer = self.client.value(sql)?;
         let expected = format!("{} sees {TOTAL}", self.client.id());
