@@ -28,6 +28,7 @@ install(
   FILES packaging/sluice.cnf packaging/alerts.yml
   DESTINATION share/sluice
   COMPONENT extras)
+install(DIRECTORY sql DESTINATION share/sluice COMPONENT extras)
 # mysql-test-run misreads a hyphen in the path of a suite.
 install(DIRECTORY mysql-test/ DESTINATION share/sluice/suite COMPONENT extras)
 

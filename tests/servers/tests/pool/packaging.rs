@@ -228,7 +228,11 @@ fn expect_contents(dir: &Path, prefix: &str, own: &[(&str, PathBuf)]) -> Result<
     add("doc/sluice", "", "LICENSE");
     add("sluice", "packaging", "sluice.cnf");
     add("sluice", "packaging", "alerts.yml");
-    for (to, from) in [("doc/sluice/docs", "docs"), ("sluice/suite", "mysql-test")] {
+    for (to, from) in [
+        ("doc/sluice/docs", "docs"),
+        ("sluice/sql", "sql"),
+        ("sluice/suite", "mysql-test"),
+    ] {
         for name in files_in(&source.join(from))? {
             add(to, from, &name);
         }
