@@ -143,6 +143,8 @@ fn requests_outlast_failing_epoll_calls(kind: ServerKind) -> Result<()> {
         }
         assert_eq!(sum_of_counters(server)?, 4);
         expect_pooled(server, || newcomer.ping())?;
+        // One that was yet to be parked when the set broke has kept a worker too.
+        idle.iter_mut().try_for_each(Client::ping)?;
         server.wait_for_status("Threadpool_waiting_threads", 0)?;
         assert_eq!(times_logged(server, "cannot poll for requests"), 1);
         Ok(())
