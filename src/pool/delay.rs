@@ -46,14 +46,7 @@ impl Pool {
             self.delayed.len.store(tickets.len(), Relaxed);
             drop(tickets);
             ticket.queued_at = now;
-            let state = ticket.connection.lock();
-            // A kill may have overtaken it, and its group may have closed since.
-            let group = ticket.is_current(&state).then(|| state.home.group.clone());
-            drop(state);
-            if let Some(group) = group {
-                self.enqueue(&group, ticket);
-                group.wake_sleeper();
-            }
+            self.requeue_if_current(ticket);
         }
     }
 

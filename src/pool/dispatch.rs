@@ -40,18 +40,23 @@ impl Pool {
         self.queue(group, ticket.lane).push(ticket);
     }
 
+    /// A ticket that a kill has overtaken is dropped, since its group may have closed.
+    pub(super) fn requeue_if_current(&self, ticket: Ticket) {
+        let state = ticket.connection.lock();
+        let home = ticket.is_current(&state).then(|| state.home.group.clone());
+        drop(state);
+        if let Some(home) = home {
+            self.enqueue(&home, ticket);
+            home.wake_sleeper();
+        }
+    }
+
     /// Drops the tickets that kills have overtaken, from queues that no worker will look at.
     pub(super) fn sweep(&self, queues: &[Queue]) {
         for queue in queues {
             for ticket in (0..queue.len()).map_while(|_| queue.pop(self.system.now())) {
-                let state = ticket.connection.lock();
                 // The group may have opened again.
-                let home = ticket.is_current(&state).then(|| state.home.group.clone());
-                drop(state);
-                if let Some(home) = home {
-                    self.enqueue(&home, ticket);
-                    home.wake_sleeper();
-                }
+                self.requeue_if_current(ticket);
             }
         }
     }
