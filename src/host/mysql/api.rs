@@ -13,7 +13,6 @@ pub type Psi = *mut c_void;
 
 pub const KILL_CONNECTION: c_int = 1053;
 pub const ER_CLIENT_INTERACTION_TIMEOUT: c_uint = 4031;
-pub const SOCKET_IDLE: c_int = 1;
 /// Values of `thread_handling`.
 pub const PER_THREAD: u64 = 0;
 pub const LOADED_DYNAMICALLY: u64 = 2;
@@ -75,9 +74,7 @@ pub struct ThreadService {
 
 #[repr(C)]
 pub struct SocketService {
-    _0: [usize; 5],
-    pub set_state: unsafe extern "C" fn(Psi, c_int),
-    _6: usize,
+    _0: [usize; 7],
     pub set_owner: unsafe extern "C" fn(Psi),
 }
 

@@ -7,6 +7,7 @@ use std::ffi::c_uint;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::api::Api;
+use super::idle::IdleWait;
 use crate::host::Thd;
 use crate::host::log::{self, Level};
 
@@ -30,11 +31,13 @@ pub struct Layout {
     net: Option<usize>,
     command: Option<usize>,
     mdl_context: Option<usize>,
+    pub idle_wait: Option<IdleWait>,
 }
 
 impl Layout {
     /// # Safety
-    /// `thd` must come straight from `create_thd`, unknown to any other thread.
+    /// `thd` must come straight from `create_thd`, unknown to any other thread, and no instrument
+    /// be current.
     pub unsafe fn calibrate(api: &Api, thd: Thd) -> Self {
         // SAFETY: a THD is one block from malloc.
         let size = unsafe { libc::malloc_usable_size(thd) };
@@ -73,21 +76,28 @@ impl Layout {
                     && MDL_LISTS.iter().all(|list| word(context + list).is_null())
             });
 
-        for (found, loss) in [
+        // SAFETY: the caller's promise.
+        let idle_wait = net.and_then(|net| unsafe { IdleWait::find(thd, size, net) });
+
+        for (is_found, loss) in [
             (
-                net,
+                net.is_some(),
                 "a second command inside one compressed packet waits for a further packet",
             ),
             (
-                command,
+                command.is_some(),
                 "binlog dumps count against thread_pool_max_threads",
             ),
             (
-                mdl_context,
+                mdl_context.is_some(),
                 "sessions that hold a lock outside a transaction do not go first",
             ),
+            (
+                idle_wait.is_some(),
+                "performance_schema records no idle wait between commands",
+            ),
         ] {
-            if found.is_none() {
+            if !is_found {
                 log::write(
                     Level::Warning,
                     &format!("this build's THD is not laid out as expected, so {loss}"),
@@ -98,6 +108,7 @@ impl Layout {
             net,
             command,
             mdl_context,
+            idle_wait,
         }
     }
 

@@ -1,6 +1,7 @@
 //! MySQL: the plugin's declaration, and the callbacks that make it the connection handler.
 
 mod api;
+mod idle;
 mod layout;
 mod session;
 mod tables;

@@ -13,6 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::api::*;
+use super::idle::IdleWait;
 use super::layout::Layout;
 use super::thread::resource_group::Binding;
 use super::{MySql, thread};
@@ -25,7 +26,6 @@ use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
 struct Objects {
     thd: Thd,
     psi: Psi,
-    socket_psi: Psi,
 }
 
 #[derive(Clone, Copy)]
@@ -70,23 +70,12 @@ impl Session for MySqlSession {
     }
 
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
-        let Stage::Open(Objects {
-            thd, socket_psi, ..
-        }) = *self.stage.lock()
-        else {
+        let Stage::Open(Objects { thd, .. }) = *self.stage.lock() else {
             return;
         };
-        let api = &self.server.api;
         // SAFETY: we own the session until `arm` gives it away, and whoever then closes it waits
-        // for the data mutex first. The socket's instrument lives as long as the socket.
-        unsafe {
-            while_open(api, thd, |socket| {
-                if !socket_psi.is_null() {
-                    (api.sockets().set_state)(socket_psi, SOCKET_IDLE);
-                }
-                arm(socket);
-            });
-        }
+        // for the data mutex first.
+        unsafe { while_open(&self.server.api, thd, arm) };
     }
 
     fn is_resident(&self) -> bool {
@@ -134,15 +123,13 @@ impl MySqlSession {
                 release_slot(api, psi);
                 return None;
             }
-            self.server
-                .layout
-                .get_or_init(|| Layout::calibrate(api, thd));
-            let socket_psi = if socket == (api.socket)(thd) {
-                socket_psi
-            } else {
-                null_mut()
-            };
-            if !socket_psi.is_null() {
+            self.server.layout.get_or_init(|| {
+                thread::set_instrument(api, null_mut());
+                let layout = Layout::calibrate(api, thd);
+                thread::set_instrument(api, psi);
+                layout
+            });
+            if socket == (api.socket)(thd) && !socket_psi.is_null() {
                 (api.sockets().set_owner)(socket_psi);
             }
             (api.set_psi)(thd, psi);
@@ -155,11 +142,7 @@ impl MySqlSession {
             (threads.set_thd)(psi, thd);
             (api.threads().set_os_id)(psi);
 
-            let objects = Objects {
-                thd,
-                psi,
-                socket_psi,
-            };
+            let objects = Objects { thd, psi };
             *self.stage.lock() = Stage::Open(objects);
             Some(Attached {
                 session: self,
@@ -170,7 +153,7 @@ impl MySqlSession {
     }
 
     fn attach(&self, objects: Objects) -> Attached<'_> {
-        let (api, Objects { thd, psi, .. }) = (&self.server.api, objects);
+        let (api, Objects { thd, psi }) = (&self.server.api, objects);
         self.resource_group.attach(self.id());
         // SAFETY: the session is open and ours, and this thread has no other attached.
         unsafe {
@@ -301,10 +284,14 @@ impl Attached<'_> {
         }
     }
 
+    fn idle_wait(&self) -> Option<&IdleWait> {
+        self.session.server.layout.get()?.idle_wait.as_ref()
+    }
+
     fn detach(self) -> Outcome {
         let (api, thd) = (self.api, self.objects.thd);
         let layout = self.session.server.layout.get();
-        // SAFETY: attached until `reset_globals`.
+        // SAFETY: attached until `reset_globals`, and ours with its instrument current after that.
         unsafe {
             let (priority, tickets) = session_priority(thd, None, || self.account_name());
             let idle = Idle {
@@ -316,6 +303,7 @@ impl Attached<'_> {
             };
             (api.set_reading)(thd, 1);
             (api.reset_globals)(thd);
+            self.idle_wait().inspect(|wait| wait.begin(thd));
             thread::set_instrument(api, null_mut());
             self.session.resource_group.detach();
             Outcome::Idle(idle)
@@ -323,14 +311,18 @@ impl Attached<'_> {
     }
 
     fn log_out(self, error: c_uint) -> Outcome {
+        let thd = self.objects.thd;
         // SAFETY: attached, and logged in.
-        unsafe { (self.api.end_connection)(self.objects.thd) };
+        unsafe {
+            self.idle_wait().inspect(|wait| wait.abandon(thd));
+            (self.api.end_connection)(thd);
+        }
         self.close(error)
     }
 
     /// The server's own order. The shorter `destroy_thd` loses the session's counters.
     fn close(self, error: c_uint) -> Outcome {
-        let (api, Objects { thd, psi, .. }) = (self.api, self.objects);
+        let (api, Objects { thd, psi }) = (self.api, self.objects);
         *self.session.stage.lock() = Stage::Closed;
         // SAFETY: attached. Neither we nor a killer can reach the THD through the session any more.
         unsafe {

@@ -1,0 +1,130 @@
+//! performance_schema's `idle` wait, for the time that a session is parked.
+//!
+//! The server begins it when it starts to read a command, which in a pool is after the wait. We
+//! call its hook when we park the session, and have it skip the call at the next read.
+
+use std::ffi::c_void;
+
+use super::SERVER;
+use crate::host::Thd;
+
+type Net = *mut c_void;
+type Begin = unsafe extern "C" fn(Net, Thd, length: usize);
+
+/// The offset of the pointer to the hooks in the public `NET`.
+const NET_HOOKS: usize = 0x290;
+/// Words in a THD from its idle wait to the flag without which the hooks do nothing.
+const WAIT_TO_FLAG: usize = 6;
+const WORD: usize = size_of::<usize>();
+
+/// The start of the public `NET_SERVER`: what the server calls around reading a packet's header.
+#[repr(C)]
+struct Hooks {
+    begin: Option<Begin>,
+    end: Option<unsafe extern "C" fn(Net, Thd, length: usize, has_failed: bool)>,
+    thd: Thd,
+}
+
+pub struct IdleWait {
+    /// Offsets in a THD.
+    net: usize,
+    hooks: usize,
+    flag: usize,
+    servers_begin: Begin,
+}
+
+impl IdleWait {
+    /// # Safety
+    /// `thd` must be a new THD of `size` bytes with its `NET` at `net`, and no instrument current.
+    pub unsafe fn find(thd: Thd, size: usize, net: usize) -> Option<Self> {
+        let fits = |offset: usize, length| offset.is_multiple_of(WORD) && offset <= size - length;
+        fits(net + NET_HOOKS, WORD).then_some(())?;
+        // SAFETY: inside the THD.
+        let address = unsafe { *thd.byte_add(net + NET_HOOKS).cast::<usize>() };
+        let hooks = address.wrapping_sub(thd as usize);
+        fits(hooks, size_of::<Hooks>()).then_some(())?;
+        // SAFETY: inside the THD, and any bytes are valid for these fields.
+        let found = unsafe { &*thd.byte_add(hooks).cast::<Hooks>() };
+        let servers_begin = found.begin.filter(|_| found.thd == thd)?;
+        Some(Self {
+            net,
+            hooks,
+            // SAFETY: hooks that point back at the THD are the server's.
+            flag: unsafe { find_flag(servers_begin, size) }?,
+            servers_begin,
+        })
+    }
+
+    /// # Safety
+    /// The session's instrument must be current, and its next step `do_command` or `abandon`.
+    pub unsafe fn begin(&self, thd: Thd) {
+        // SAFETY: fields that only the session's own thread changes, set as `do_command` does.
+        unsafe {
+            self.set_flag(thd, true);
+            (self.servers_begin)(thd.byte_add(self.net), thd, 0);
+            self.set_flag(thd, false);
+            (*self.hooks(thd)).begin = Some(skip_once);
+        }
+    }
+
+    /// Ends the wait of a session that closes without reading a command.
+    ///
+    /// # Safety
+    /// The THD must be attached to the calling thread.
+    pub unsafe fn abandon(&self, thd: Thd) {
+        // SAFETY: the call that follows a failed read. It clears the flag.
+        unsafe {
+            let Hooks { begin, end, .. } = *self.hooks(thd);
+            if let (Some(begin), Some(end)) = (begin, end)
+                && std::ptr::fn_addr_eq(begin, skip_once as Begin)
+            {
+                (*self.hooks(thd)).begin = Some(self.servers_begin);
+                self.set_flag(thd, true);
+                end(thd.byte_add(self.net), thd, 0, true);
+            }
+        }
+    }
+
+    fn hooks(&self, thd: Thd) -> *mut Hooks {
+        thd.wrapping_byte_add(self.hooks).cast()
+    }
+
+    /// # Safety
+    /// The THD must be the calling thread's to run.
+    unsafe fn set_flag(&self, thd: Thd, is_idle: bool) {
+        // SAFETY: the caller's promise.
+        unsafe { thd.byte_add(self.flag).cast::<bool>().write(is_idle) };
+    }
+}
+
+/// Only once, so that each end of a wait has exactly one beginning.
+unsafe extern "C" fn skip_once(_: Net, thd: Thd, _: usize) {
+    let layout = SERVER.get().and_then(|server| server.layout.get());
+    if let Some(wait) = layout.and_then(|layout| layout.idle_wait.as_ref()) {
+        // SAFETY: the server calls this on the session's own thread.
+        unsafe { (*wait.hooks(thd)).begin = Some(wait.servers_begin) };
+    }
+}
+
+/// The one word of a zeroed dummy THD that makes the hook store a wait.
+///
+/// # Safety
+/// `begin` must be the server's hook, and no instrument current.
+unsafe fn find_flag(begin: Begin, size: usize) -> Option<usize> {
+    // With a low byte of zero, or it would be taken for the flag.
+    const UNTOUCHED: usize = usize::MAX << 8;
+    // The hook looks at the socket's instrument, near the start of the `NET`'s `Vio`.
+    let mut vio = [0_usize; 8];
+    let mut net = [vio.as_mut_ptr()];
+    let mut dummy = vec![0_usize; size / WORD];
+    let flag = (WAIT_TO_FLAG..dummy.len()).find(|&flag| {
+        let wait = flag - WAIT_TO_FLAG;
+        (dummy[wait], dummy[flag]) = (UNTOUCHED, 1);
+        // SAFETY: the dummy is as large as a THD, and has no instrument to record anything in.
+        unsafe { begin(net.as_mut_ptr().cast(), dummy.as_mut_ptr().cast(), 0) };
+        let is_stored = dummy[wait] != UNTOUCHED;
+        (dummy[wait], dummy[flag]) = (0, 0);
+        is_stored
+    });
+    flag.map(|flag| flag * WORD)
+}
