@@ -23,6 +23,7 @@ use crate::os::Linux;
 use crate::pool::{Config, Host, Pool, ThreadKind, Wait};
 use crate::settings;
 use log::Level;
+use threads::NewThread;
 use version::{Series, Version};
 
 const NAME: &CStr = c"thread_pool";
@@ -40,6 +41,9 @@ trait Server: Sync {
     fn config(&self) -> Config;
     /// The `thread_stack` variable.
     fn stack_size(&self) -> usize;
+    fn start_thread(&self, _: ThreadKind, thread: NewThread) -> io::Result<()> {
+        thread.start()
+    }
     /// Runs `body` with the calling thread set up for the server.
     fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>);
     /// Has the server send new connections to the pool. Called for each INSTALL.

@@ -1,5 +1,6 @@
 //! Starts the pool's threads, and waits for them at shutdown.
 
+use std::ffi::CStr;
 use std::io;
 use std::time::Duration;
 
@@ -36,25 +37,42 @@ impl Drop for Live {
     }
 }
 
+/// A thread that has yet to be started.
+pub struct NewThread {
+    pub name: &'static CStr,
+    pub stack_size: usize,
+    /// Does not panic.
+    pub body: Box<dyn FnOnce() + Send>,
+}
+
+impl NewThread {
+    pub fn start(self) -> io::Result<()> {
+        let builder = std::thread::Builder::new().name(self.name.to_string_lossy().into());
+        let thread = builder.stack_size(self.stack_size).spawn(self.body);
+        thread.map(drop)
+    }
+}
+
 pub fn spawn(
     server: &'static dyn Server,
     kind: ThreadKind,
     body: Box<dyn FnOnce() + Send>,
 ) -> io::Result<()> {
     let name = match kind {
-        ThreadKind::Worker => "sluice-worker",
-        ThreadKind::Login => "sluice-login",
-        ThreadKind::Monitor => "sluice-monitor",
+        ThreadKind::Worker => c"sluice-worker",
+        ThreadKind::Login => c"sluice-login",
+        ThreadKind::Monitor => c"sluice-monitor",
     };
     let live = Live::new();
-    let builder = std::thread::Builder::new().name(name.into());
-    let thread = builder
-        .stack_size(server.stack_size() + STACK_MARGIN)
-        .spawn(move || {
+    let thread = NewThread {
+        name,
+        stack_size: server.stack_size() + STACK_MARGIN,
+        body: Box::new(move || {
             server.run_thread(kind, Box::new(|| _ = guard(body)));
             drop(live);
-        });
-    thread.map(drop)
+        }),
+    };
+    server.start_thread(kind, thread)
 }
 
 /// Returns whether they all did.

@@ -2,11 +2,13 @@
 
 mod api;
 mod layout;
+mod login_thread;
 mod session;
 mod status;
 mod tables;
 
 use std::ffi::{CStr, c_int, c_void};
+use std::io;
 use std::sync::atomic::{
     AtomicBool, AtomicU32,
     Ordering::{Relaxed, Release},
@@ -17,6 +19,7 @@ use parking_lot::Mutex;
 
 use super::abi::{DAEMON_PLUGIN, LICENSE_GPL, MATURITY_GAMMA, MariaDbPlugin};
 use super::log::{self, Level};
+use super::threads::NewThread;
 use super::variables::Variables;
 use super::version::Version;
 use super::{Family, Server, Thd, guard, leak, symbols, with_pool};
@@ -24,6 +27,7 @@ use crate::pool::{self, Config, MILLISECOND, ThreadKind, Wait};
 use crate::settings::{self, MariaDbOwn, Value};
 use api::*;
 use layout::Layout;
+use login_thread::LoginThreads;
 use session::MariaDbSession;
 
 const FAMILY: Family = Family {
@@ -57,6 +61,7 @@ struct MariaDb {
     previous_has_started: Mutex<bool>,
     built_in_post_kill: Option<unsafe extern "C" fn(Thd)>,
     shows_our_status: AtomicBool,
+    login_threads: LazyLock<Option<LoginThreads>>,
     /// The server's default for `thread_pool_size`, and ours, which also knows a CPU quota.
     default_sizes: (u32, u32),
 }
@@ -78,12 +83,23 @@ impl Server for MariaDb {
         self.api.stack_size.load(Relaxed) as usize
     }
 
+    fn start_thread(&self, kind: ThreadKind, thread: NewThread) -> io::Result<()> {
+        match self.instrumented(kind) {
+            Some(threads) => threads.start(thread),
+            None => thread.start(),
+        }
+    }
+
     /// Each session brings the thread state that it needs.
     fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>) {
         if kind != ThreadKind::Monitor {
             self.api.threads_created.fetch_add(1, Relaxed);
         }
         body();
+        if let Some(threads) = self.instrumented(kind) {
+            // SAFETY: `tp_callback` detaches each session before it returns.
+            unsafe { threads.end() };
+        }
     }
 
     fn take_over(&'static self) {
@@ -133,8 +149,13 @@ impl MariaDb {
             previous_has_started: Mutex::new(true),
             built_in_post_kill: built_in.post_kill,
             shows_our_status: AtomicBool::new(false),
+            login_threads: LazyLock::new(LoginThreads::register),
             default_sizes: (cpus, cpus.min(settings::allowed_cpus())),
         })
+    }
+
+    fn instrumented(&self, kind: ThreadKind) -> Option<&LoginThreads> {
+        (kind == ThreadKind::Login).then(|| self.login_threads.as_ref())?
     }
 
     /// Gives a client to the scheduler that the server had before ours.

@@ -6,6 +6,7 @@ mod commit;
 mod counters;
 mod faults;
 mod harness;
+mod instruments;
 mod isolation;
 mod kill;
 mod loading;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         session::CASES,
         kill::CASES,
         accounting::CASES,
+        instruments::CASES,
         variables::CASES,
         settings::CASES,
         counters::CASES,
