@@ -53,7 +53,8 @@ pub struct Runner {
 impl Runner {
     /// Copies `package`, from `fetch::test_runner`, into `dir`.
     pub fn new(kind: ServerKind, package: &Path, dir: &Path, workers: usize) -> Result<Self> {
-        let (root, logs) = (dir.join("root"), dir.join("logs"));
+        // Not "root": some tests replace $HOME with ~ wherever it occurs in this path.
+        let (root, logs) = (dir.join("server"), dir.join("logs"));
         fs::create_dir_all(&logs)?;
         copy_tree(package, &root)?;
         fs::copy(
