@@ -1,11 +1,13 @@
 //! What performance_schema shows of a session between commands, and of where it came from.
 
 use anyhow::Result;
-use sluice_clients::{Client, Transport};
+use sluice_clients::{Client, Transport, Unfinished};
 use sluice_harness::{Server, ServerKind, wait_until};
 use sluice_server_tests::{Case, cases, mariadb};
 
-use crate::support::{pooled, pooled_client, pooled_client_over, with_server, without_plugin};
+use crate::support::{
+    endpoint, pooled, pooled_client, pooled_client_over, with_server, without_plugin,
+};
 
 pub const CASES: &[Case] = cases![
     each_pause_between_commands_is_one_idle_wait,
@@ -69,7 +71,8 @@ fn each_pause_between_commands_is_one_idle_wait(kind: ServerKind) -> Result<()> 
 fn the_main_thread_is_the_parent_of_a_session(kind: ServerKind) -> Result<()> {
     let builder = pooled(kind)
         .option("performance_schema", "ON")
-        .option("thread_cache_size", 0);
+        .option("thread_cache_size", 0)
+        .shim();
     with_server(builder, |server| {
         let client = pooled_client(server)?;
         let thread = instrument_of(server, &client)?;
@@ -88,6 +91,15 @@ fn the_main_thread_is_the_parent_of_a_session(kind: ServerKind) -> Result<()> {
         assert!(count > 0);
         wait_for_count(server, login_threads, count as u64)?;
         server.set_global("thread_pool_idle_timeout", 1)?;
-        wait_for_count(server, login_threads, 0)
+        wait_for_count(server, login_threads, 0)?;
+
+        // These threads have their own way to be created, and so to fail.
+        server.shim("fail threads", 1)?;
+        let mut newcomer = Unfinished::silent(&endpoint(server))?;
+        wait_until("the failure is logged", || {
+            Ok(server.error_log().contains("cannot create a thread"))
+        })?;
+        server.shim("fail threads", 0)?;
+        newcomer.read_greeting().map(drop)
     })
 }
