@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use anyhow::{Error, Result, bail, ensure};
 use fastrand::Rng;
 use sluice_clients::{Client, Reply, ServerError, Transport};
+use sluice_harness::ServerKind;
 
 use super::{
     bank::{ACCOUNTS, Fate, Ledger, TOTAL, Transfer},
@@ -127,7 +128,8 @@ impl Teller<'_> {
         Ok(id)
     }
 
-    /// An OK that changed no row counts as an interruption, which only a KILL excuses.
+    /// MariaDB 11.8 answers OK, with no row changed, to an UPDATE that is killed while it works out
+    /// its key range. That counts as an interruption, which only a KILL excuses.
     fn change_one_row(&mut self, sql: &str) -> Result<()> {
         match self.client.query(sql)? {
             Reply::Ok { affected_rows: 1 } => Ok(()),
@@ -155,8 +157,15 @@ impl Teller<'_> {
     }
 
     fn check_total(&mut self) -> Result<()> {
-        let sql = "SELECT CONCAT(CONNECTION_ID(), ' sees ', SUM(balance)) FROM accounts";
-        let answer = self.client.value(sql)?;
+        // MariaDB 10.11 lists the open transactions for a snapshot while they go on committing. So
+        // a snapshot can hold a transfer, but not the earlier one whose balance it added to.
+        let locking = match self.round.server.kind() {
+            ServerKind::MariaDb1011 => "LOCK IN SHARE MODE",
+            _ => "",
+        };
+        let answer = self.client.value(&format!(
+            "SELECT CONCAT(CONNECTION_ID(), ' sees ', SUM(balance)) FROM accounts {locking}"
+        ))?;
         let expected = format!("{} sees {TOTAL}", self.client.id());
         ensure!(answer == expected, "got `{answer}`, not `{expected}`");
         self.round.tally.add("totals checked under load");
