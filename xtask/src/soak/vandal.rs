@@ -12,6 +12,9 @@ use super::round::{Round, any_transport};
 /// It has no privileges, so noise that happens to be a command harms nobody else.
 const USER: &str = "vandal";
 const MOST_LINGERING: usize = 8;
+/// Where a login packet names its collation.
+const COLLATION_OFFSET: usize = 8;
+const UTF8MB4_GENERAL_CI: u8 = 45;
 
 pub fn create_account(server: &Server) -> Result<()> {
     server.execute(&format!("CREATE USER {USER}@'127.0.0.1'"))
@@ -53,20 +56,40 @@ fn misbehave(endpoint: &Endpoint, random: &mut Rng) -> Result<(&'static str, Tcp
         4 => (DROPPED, sending("SELECT REPEAT('unread', 50000)")?),
         5 => {
             let socket = Unfinished::silent(endpoint)?.into_socket();
-            (GARBLED, send_noise(socket, 1, random)?)
+            (GARBLED, send_noise(socket, 1, login_noise(random), random)?)
         }
-        _ => (GARBLED, send_noise(sending("DO 1")?, 0, random)?),
+        _ => {
+            let socket = sending("DO 1")?;
+            (GARBLED, send_noise(socket, 0, noise(random), random)?)
+        }
     })
 }
 
-/// Half of the time, the noise has the header of the packet that the server expects.
-fn send_noise(mut socket: TcpStream, sequence: u8, random: &mut Rng) -> Result<TcpStream> {
+fn noise(random: &mut Rng) -> Vec<u8> {
     let length = random.u8(1..);
-    let mut noise = Vec::new();
-    if random.bool() {
-        noise.extend([length, 0, 0, sequence]);
+    Vec::from_iter(iter::repeat_with(|| random.u8(..)).take(length.into()))
+}
+
+/// MariaDB keeps the tables of each collation that a login has named, 55 MB for them all. Random
+/// ones would load them one by one for hours, which looks like a leak.
+fn login_noise(random: &mut Rng) -> Vec<u8> {
+    let mut noise = noise(random);
+    if let Some(collation) = noise.get_mut(COLLATION_OFFSET) {
+        *collation = UTF8MB4_GENERAL_CI;
     }
-    noise.extend(iter::repeat_with(|| random.u8(..)).take(length.into()));
+    noise
+}
+
+/// Half of the time, the noise has the header of the packet that the server expects.
+fn send_noise(
+    mut socket: TcpStream,
+    sequence: u8,
+    mut noise: Vec<u8>,
+    random: &mut Rng,
+) -> Result<TcpStream> {
+    if random.bool() {
+        noise.splice(..0, [noise.len().try_into()?, 0, 0, sequence]);
+    }
     socket.write_all(&noise)?;
     Ok(socket)
 }
