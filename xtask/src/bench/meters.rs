@@ -22,7 +22,7 @@ pub fn cpu_time(server: &Server) -> Duration {
 /// Waits, for a second at most, until the server has done its purging and flushing, which would
 /// otherwise take CPU time from the next contender's turn.
 pub fn wait_until_quiet(server: &Server) {
-    const GLANCE: Duration = Duration::from_millis(25);
+    const GLANCE: Duration = Duration::from_millis(10);
     let start = Instant::now();
     while start.elapsed() < Duration::from_secs(1) {
         let before = cpu_time(server);

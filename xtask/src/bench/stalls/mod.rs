@@ -63,8 +63,8 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", default_value = "8", value_parser = parse_seconds)]
     patience: Duration,
 
-    /// Turns of a second that each contender takes in the semisync case
-    #[arg(long, default_value = "15", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    /// Turns of 0.2 s that each contender takes in the semisync case
+    #[arg(long, default_value = "60", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: usize,
 }
 

@@ -13,11 +13,12 @@ use super::{
 };
 use crate::bench::{
     contender::{Contender, endpoint},
+    meters::wait_until_quiet,
     spread::Spread,
 };
 
 const WRITERS: usize = 64;
-const WINDOW: Duration = Duration::from_secs(1);
+const WINDOW: Duration = Duration::from_millis(200);
 
 struct Pair<'a> {
     writers: Load,
@@ -76,6 +77,7 @@ impl<'a> Pair<'a> {
             "semisync was not in force"
         );
         self.rates.push(report.statements_per_second());
+        wait_until_quiet(&self.primary.server);
         Ok(())
     }
 }
@@ -96,6 +98,7 @@ pub fn measure(theatre: &Theatre<'_>, figures: &mut Figures) -> Result<()> {
             pair.take_turn()
                 .with_context(|| format!("semisync under {}", pair.primary.contender))?;
         }
+        pairs.rotate_left(1);
     }
     let threads = pairs
         .iter()

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use sluice_clients::{Churn, Client, Endpoint, Load, Plan, Report, Table};
+use sluice_clients::{Churn, Client, Endpoint, Load, Plan, Report, Script, Table};
 use sluice_harness::{Server, ServerBuilder};
 
 use super::{
@@ -24,11 +24,15 @@ use crate::bench::{
 const OPEN_LOOP_SHARE_OF_PEAK: f64 = 0.7;
 /// Enough to saturate the server, and too few to slow any scheduler down.
 const CONNECTIONS_AT_PEAK: usize = 16;
+/// From this many connections up, Sluice is also compared with itself under lighter loads.
+pub const CROWDED: usize = 1024;
+const LIGHTER: [usize; 2] = [CONNECTIONS_AT_PEAK, 256];
 
 pub struct Entrant {
     pub contender: Contender,
     pub endpoint: Endpoint,
     load: Load,
+    lighter: Vec<Load>,
     pub server: Server,
 }
 
@@ -46,15 +50,40 @@ impl Entrant {
         Ok(Self {
             contender,
             load: Load::connect(&endpoint, 0)?,
+            lighter: Vec::new(),
             endpoint,
             server,
         })
     }
 
+    /// One statement on every connection, so that no turn pays for the change of workload.
+    fn introduce(&mut self, workload: Workload, connections: usize) -> Result<()> {
+        if let Some(script) = workload.script() {
+            self.load.resize(connections)?;
+            self.load.run(&script, Plan::closed(Duration::ZERO))?;
+            wait_until_quiet(&self.server);
+        }
+        Ok(())
+    }
+
+    /// Statements a second with each of the `LIGHTER` counts, on connections of their own.
+    fn lighter_rates(&mut self, script: &Script, plan: Plan) -> Result<Vec<f64>> {
+        if self.lighter.is_empty() {
+            let loads = LIGHTER.map(|count| Load::connect(&self.endpoint, count));
+            self.lighter = loads.into_iter().collect::<Result<_>>()?;
+        }
+        let rates = self.lighter.iter_mut().map(|load| {
+            load.run(script, Plan::closed(Duration::ZERO))?;
+            Ok(load.run(script, plan)?.statements_per_second())
+        });
+        let rates = rates.collect();
+        wait_until_quiet(&self.server);
+        rates
+    }
+
     fn take_turn(&mut self, workload: Workload, connections: usize, plan: Plan) -> Result<Report> {
         let meter = || cpu_time(&self.server);
         let report = if let Some(script) = workload.script() {
-            self.load.resize(connections)?;
             self.load.run_metered(&script, plan, &meter)?
         } else {
             let churn = Churn {
@@ -116,6 +145,10 @@ impl<'a> Arena<'a> {
             _ => self.options.plan(),
         };
         let mut samples: BTreeMap<_, Vec<Sample>> = BTreeMap::new();
+        for entrant in &mut self.entrants {
+            entrant.introduce(workload, connections)?;
+        }
+        let is_crowded = connections >= CROWDED && Workload::CACHED.contains(&workload);
         let (start, rounds) = (Instant::now(), self.options.most_rounds());
         for round in 1..=rounds {
             for entrant in &mut self.entrants {
@@ -127,10 +160,14 @@ impl<'a> Arena<'a> {
                 let report = entrant
                     .take_turn(workload, connections, plan)
                     .context(turn)?;
-                samples
-                    .entry(entrant.contender)
-                    .or_default()
-                    .push(report.into());
+                let mut sample = Sample::from(report);
+                if let Some(script) = workload.script()
+                    && is_crowded
+                    && entrant.contender == Contender::Sluice
+                {
+                    sample.lighter_per_second = entrant.lighter_rates(&script, plan)?;
+                }
+                samples.entry(entrant.contender).or_default().push(sample);
                 bar.inc(1);
             }
             // Nobody always goes first.

@@ -32,11 +32,11 @@ pub fn run(options: &Options) -> Result<()> {
     for pinning in options.pinnings() {
         let mut all = Vec::new();
         for &kind in &options.field.servers {
-            let series = measure(options, kind, pinning, &cpus).map_err(|error| {
+            let series = measure(options, kind, pinning, &cpus, &out).map_err(|error| {
                 eprintln!("{}", take_error_logs());
                 error.context(format!("{kind}, {pinning}"))
             })?;
-            report(options, &series, cpus.len(), &out)?;
+            report(&series);
             all.push(series);
         }
         if all.len() > 1 {
@@ -55,6 +55,7 @@ fn measure(
     kind: ServerKind,
     pinning: Pinning,
     cpus: &[usize],
+    out: &Path,
 ) -> Result<Series> {
     let version = fetch::server(kind)?.version;
     println!("\n{kind} ({version}), {pinning}");
@@ -111,6 +112,8 @@ fn measure(
                     .extend(sysbench::cross_check(&arena, &cell, load_cpus)?);
             }
             series.cells.push(cell);
+            // Each time, so that a run that is cut short leaves what it has measured.
+            save(options, &series, cpus.len(), out)?;
         }
     }
     // Only the logs of servers that are running when something fails are of interest.
@@ -124,13 +127,17 @@ fn confine_this_thread(cpus: &[usize]) -> Result<()> {
     sched_setaffinity(None, &set).context("pinning the load")
 }
 
-fn report(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<()> {
+fn report(series: &Series) {
     if !series.cross_checks.is_empty() {
         println!("\n{}", sysbench::comparison(&series.cross_checks));
     }
-    let verdicts = targets::judge(series);
     println!();
-    verdicts.iter().for_each(|verdict| println!("{verdict}"));
+    targets::judge(series)
+        .iter()
+        .for_each(|verdict| println!("{verdict}"));
+}
+
+fn save(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<()> {
     let document = json!({
         "machine": { "cpus": cpus, "model": cpu_model() },
         "method": {
@@ -141,7 +148,7 @@ fn report(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result
             "sluice_options": options.field.sluice_options,
         },
         "results": series,
-        "verdicts": verdicts,
+        "verdicts": targets::judge(series),
     });
     let path = out.join(format!("{}-{}.json", series.server, series.pinning));
     fs::write(path, serde_json::to_string_pretty(&document)?)?;

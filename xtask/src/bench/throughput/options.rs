@@ -52,13 +52,17 @@ pub struct Options {
     #[arg(long, value_name = "MODES", value_delimiter = ',')]
     pinning: Vec<Pinning>,
 
-    /// Turns that each contender takes in each cell [default: what fits in 7 s, from 2 to 25]
+    /// Turns that each contender takes in each cell [default: what fits in --cell-time, from 3 to 100]
     #[arg(long, default_value_if("quick", "true", "1"),
           value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: Option<usize>,
 
+    /// How long to spend on a cell, unless --rounds is given
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
+    cell_time: Duration,
+
     /// The least length of a turn's measured window
-    #[arg(long, value_name = "SECONDS", default_value = "0.1", value_parser = parse_seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "0.04", value_parser = parse_seconds)]
     pub window: Duration,
 
     /// A window stretches up to this, until there was time for a transaction on every connection
@@ -93,15 +97,13 @@ impl Options {
     }
 
     pub fn most_rounds(&self) -> usize {
-        self.rounds.unwrap_or(25)
+        self.rounds.unwrap_or(100)
     }
 
     /// Whether a cell may stop early. A shared machine's speed drifts within seconds, so many
     /// short turns say more than a few long ones; but some cells need long turns.
     pub fn is_enough(&self, rounds: usize, elapsed: Duration) -> bool {
-        let is_long_enough =
-            |least, seconds| rounds >= least && elapsed > Duration::from_secs(seconds);
-        self.rounds.is_none() && (is_long_enough(3, 7) || is_long_enough(2, 30))
+        self.rounds.is_none() && rounds >= 3 && elapsed > self.cell_time
     }
 
     pub fn plan(&self) -> Plan {

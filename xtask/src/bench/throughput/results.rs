@@ -26,6 +26,9 @@ pub struct Sample {
     pub starved: usize,
     pub errors: u64,
     pub window_s: f64,
+    /// The same server with fewer connections, straight afterwards; only for Sluice under a crowd.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lighter_per_second: Vec<f64>,
 }
 
 impl From<Report> for Sample {
@@ -40,6 +43,7 @@ impl From<Report> for Sample {
             starved: report.starved,
             errors: report.error_count(),
             window_s: report.window.as_secs_f64(),
+            lighter_per_second: Vec::new(),
         }
     }
 }
@@ -114,6 +118,20 @@ impl Cell {
         }
     }
 
+    /// Sluice's throughput over its own under the best of the lighter loads, round by round.
+    pub fn share_of_own_best(&self) -> Option<f64> {
+        let rounds = &self.contenders.get(&Contender::Sluice)?.rounds;
+        let share_of = |load| {
+            let shares = rounds
+                .iter()
+                .map(|it| it.per_second / it.lighter_per_second[load]);
+            Spread::of(shares).median
+        };
+        (0..rounds[0].lighter_per_second.len())
+            .map(share_of)
+            .reduce(f64::min)
+    }
+
     pub fn name(&self) -> String {
         format!("{} at {}", self.workload, self.connections)
     }
@@ -181,6 +199,13 @@ impl fmt::Display for Cell {
                 ratio.map_or_else(String::new, |(ratio, peer)| format!("{ratio} of {peer}")),
             ];
             writeln!(f, "{}", row(columns))?;
+        }
+        if let Some(share) = self.share_of_own_best() {
+            writeln!(
+                f,
+                "{:20} sluice keeps {share:.2} of its best with fewer connections",
+                ""
+            )?;
         }
         Ok(())
     }

@@ -2,7 +2,10 @@
 
 use sluice_harness::ServerKind;
 
-use super::results::{Cell, Series};
+use super::{
+    arena::CROWDED,
+    results::{Cell, Series},
+};
 use crate::bench::{contender::Contender, display::time, verdict::Verdict, workload::Workload};
 
 const LEAST_RATIO: f64 = 0.97;
@@ -111,28 +114,17 @@ fn hot_rows_gain(series: &Series) -> Verdict {
 }
 
 fn curves_stay_flat(series: &Series) -> Verdict {
-    let mut cells = Vec::new();
-    for workload in Workload::CACHED {
-        let curve = series.curve(workload, Contender::Sluice);
-        let rates: Vec<_> = curve
-            .map(|(count, summary)| (count, summary.per_second.median))
-            .collect();
-        // Without a lighter load to compare with, a crowded cell would be its own best.
-        if rates.iter().any(|&(count, _)| (2..1024).contains(&count)) {
-            let best = rates.iter().map(|&(_, rate)| rate).fold(0.0, f64::max);
-            for (count, rate) in rates.into_iter().filter(|&(count, _)| count >= 1024) {
-                let share = rate / best;
-                cells.push((
-                    share >= LEAST_SHARE_OF_OWN_BEST,
-                    format!("{workload} at {count} {share:.3}"),
-                ));
-            }
-        }
-    }
+    let cells = series.cells.iter().filter_map(|cell| {
+        let share = cell.share_of_own_best()?;
+        Some((
+            share >= LEAST_SHARE_OF_OWN_BEST,
+            format!("{} {share:.3}", cell.name()),
+        ))
+    });
     let target = format!(
-        "from 1024 connections up, at least {LEAST_SHARE_OF_OWN_BEST} of Sluice's own best"
+        "from {CROWDED} connections up, at least {LEAST_SHARE_OF_OWN_BEST} of Sluice's own best"
     );
-    in_every_cell(target, cells.into_iter())
+    in_every_cell(target, cells)
 }
 
 fn p99_is_no_worse(series: &Series) -> Verdict {
@@ -204,6 +196,7 @@ mod tests {
     fn sample(per_second: f64) -> Sample {
         Sample {
             per_second,
+            lighter_per_second: vec![80.0, 100.0],
             p99_ms: 5.0,
             ..Sample::default()
         }
