@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use crate::parallel;
-use crate::pool::{Config, MAX_GROUPS, MILLISECOND, Nanos, Priority, SECOND};
+use crate::pool::{Config, MAX_GROUPS, MICROSECOND, MILLISECOND, Nanos, Priority, SECOND};
 use crate::users::{self, UserList};
 
 pub struct Setting {
@@ -104,6 +104,7 @@ static MAX_UNUSED_THREADS: Number = Number::new();
 static TRANSACTION_DELAY: Number = Number::new();
 static QUERY_THREADS_PER_GROUP: Number = Number::new();
 static CONNECTION_REPORT_INTERVAL: Number = Number::new();
+static SPIN_WAIT: Number = Number::new();
 static ENABLED: AtomicBool = AtomicBool::new(true);
 static MAX_ACTIVE_QUERY_THREADS: Number = Number::new();
 static DEDICATED_LISTENER: AtomicBool = AtomicBool::new(false);
@@ -249,6 +250,12 @@ pub static ALL: &[Setting] = &[
         mariadb_own: None,
     },
     Setting {
+        name: c"spin_wait",
+        help: c"Microseconds that an idle group may poll for the next request before it sleeps",
+        value: Value::Number(&SPIN_WAIT, range(0, 1000, || 50)),
+        mariadb_own: None,
+    },
+    Setting {
         name: c"connection_report_interval",
         help: c"Seconds between summaries of connections in the error log; 0 for none",
         value: Value::Number(&CONNECTION_REPORT_INTERVAL, range(0, 600, || 120)),
@@ -335,6 +342,7 @@ pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
         max_transactions: MAX_TRANSACTIONS_LIMIT.get() as usize,
         long_transaction: Nanos::from(LONGRUN_TRX_LIMIT.get()) * MILLISECOND,
         transaction_delay: Nanos::from(TRANSACTION_DELAY.get()) * MILLISECOND,
+        spin_wait: Nanos::from(SPIN_WAIT.get()) * MICROSECOND,
         report_interval: Nanos::from(CONNECTION_REPORT_INTERVAL.get()) * SECOND,
     }
 }

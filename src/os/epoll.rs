@@ -3,20 +3,27 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
-use crate::pool::Poller;
+use super::spin::Spinner;
+use crate::pool::{Patience, Poller};
 
 const BATCH: usize = 128;
 /// No connection has this token: its table key would be beyond any `max_connections`.
 const INTERRUPT: u64 = u64::MAX;
+const AT_ONCE: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 0,
+};
 
 pub struct Epoll {
     set: OwnedFd,
     interrupt: OwnedFd,
+    spinner: Spinner,
 }
 
 impl Epoll {
@@ -30,7 +37,30 @@ impl Epoll {
             EventData::new_u64(INTERRUPT),
             EventFlags::IN | EventFlags::ET,
         )?;
-        Ok(Self { set, interrupt })
+        Ok(Self {
+            set,
+            interrupt,
+            spinner: Spinner::default(),
+        })
+    }
+
+    /// Returns whether there was an event, which may have been an interrupt.
+    fn collect(
+        &self,
+        tokens: &mut Vec<u64>,
+        most: usize,
+        timeout: Option<&Timespec>,
+    ) -> io::Result<bool> {
+        let mut buffer = [MaybeUninit::uninit(); BATCH];
+        match epoll::wait(&self.set, &mut buffer[..most.min(BATCH)], timeout) {
+            Ok((events, _)) => {
+                let ready = events.iter().map(|event| event.data.u64());
+                tokens.extend(ready.filter(|&token| token != INTERRUPT));
+                Ok(!events.is_empty())
+            }
+            Err(Errno::INTR) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
     }
 }
 
@@ -57,21 +87,26 @@ impl Poller for Epoll {
         let _ = epoll::delete(&self.set, borrow(socket));
     }
 
-    fn poll(&self, tokens: &mut Vec<u64>, most: usize, block: bool) -> io::Result<()> {
-        let mut buffer = [MaybeUninit::uninit(); BATCH];
-        let timeout = (!block).then_some(&Timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        });
-        match epoll::wait(&self.set, &mut buffer[..most.min(BATCH)], timeout) {
-            Ok((events, _)) => {
-                let ready = events.iter().map(|event| event.data.u64());
-                tokens.extend(ready.filter(|&token| token != INTERRUPT));
-                Ok(())
-            }
-            Err(Errno::INTR) => Ok(()),
-            Err(error) => Err(error.into()),
+    fn poll(&self, tokens: &mut Vec<u64>, most: usize, patience: Patience) -> io::Result<()> {
+        let Patience::Block { spin } = patience else {
+            return self.collect(tokens, most, Some(&AT_ONCE)).map(drop);
+        };
+        let mut result = Ok(false);
+        let is_over = || {
+            result = self.collect(tokens, most, Some(&AT_ONCE));
+            !matches!(result, Ok(false))
+        };
+        if spin == 0 || !self.spinner.spin(Duration::from_nanos(spin), is_over) {
+            result = self.collect(tokens, most, None);
         }
+        result.map(drop)
+    }
+
+    fn unread_bytes(&self, socket: RawFd) -> Option<u32> {
+        let mut count: libc::c_int = 0;
+        // SAFETY: `count` is writable, and the request changes nothing, whatever the number now names.
+        let is_known = unsafe { libc::ioctl(socket, libc::FIONREAD, &mut count) } == 0;
+        is_known.then_some(count as u32)
     }
 
     fn interrupt(&self) {
@@ -89,7 +124,12 @@ mod tests {
 
     fn poll(set: &Epoll, block: bool) -> Vec<u64> {
         let mut tokens = Vec::new();
-        set.poll(&mut tokens, BATCH, block).unwrap();
+        let patience = if block {
+            Patience::Block { spin: 50_000 }
+        } else {
+            Patience::None
+        };
+        set.poll(&mut tokens, BATCH, patience).unwrap();
         tokens
     }
 

@@ -4,7 +4,10 @@ mod epoll;
 mod heap;
 mod openssl;
 mod placement;
+mod prefetch;
 mod probe;
+mod spin;
+mod timer;
 
 use std::io;
 use std::time::Instant;
@@ -12,8 +15,9 @@ use std::time::Instant;
 pub use heap::heap_bytes;
 pub use openssl::forget_tls_errors;
 pub use placement::{Placement, StandIn};
+pub use prefetch::prefetch;
 
-use crate::pool::{Nanos, Poller, Probe, System};
+use crate::pool::{Nanos, Poller, Probe, System, Timer};
 
 pub struct Linux {
     epoch: Instant,
@@ -34,6 +38,10 @@ impl System for Linux {
 
     fn new_poller(&self) -> io::Result<Box<dyn Poller>> {
         Ok(Box::new(epoll::Epoll::new()?))
+    }
+
+    fn new_timer(&self) -> io::Result<Box<dyn Timer>> {
+        Ok(Box::new(timer::TimerFd::new()?))
     }
 
     fn probe_this_thread(&self) -> Box<dyn Probe> {

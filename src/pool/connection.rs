@@ -1,5 +1,6 @@
 //! A connection and its state machine. `docs/architecture.md` says who owns it in each state.
 
+use std::os::fd::RawFd;
 use std::sync::{Arc, Weak};
 
 use super::gauges::Gauges;
@@ -39,7 +40,8 @@ pub enum Phase {
 pub struct Home {
     pub group: Arc<Group>,
     pub key: usize,
-    pub in_poller: bool,
+    /// Once it is in the group's poller.
+    pub socket: Option<RawFd>,
 }
 
 pub struct State {
@@ -103,11 +105,22 @@ impl Connection {
     }
 
     /// Parked to queued, unless the event is from an earlier turn or connection.
-    pub fn on_readable(self: &Arc<Self>, token: u64, now: Nanos) -> Option<Ticket> {
-        let mut state = self.lock();
-        let lane = state.lane;
-        (state.phase == Phase::Parked && self.token(&state) == token)
-            .then(|| self.queue(&mut state, Task::Request, lane, now))
+    pub fn on_readable(self: &Arc<Self>, token: u64, policy: &Policy) -> Option<Ticket> {
+        let state = &mut *self.lock();
+        if state.phase != Phase::Parked || self.token(state) != token {
+            return None;
+        }
+        let size = || state.home.group.poller.unread_bytes(state.home.socket?);
+        let will_block = policy.config.adaptive
+            && state.lane == Lane::Urgent
+            && state.history.expects_slow_commit(size);
+        // Others may soon want a contended connection's rows.
+        let gathers = will_block && !state.history.is_contended();
+        let lane = if gathers { Lane::Closing } else { state.lane };
+        Some(Ticket {
+            will_block,
+            ..self.queue(state, Task::Request, lane, policy.now)
+        })
     }
 
     pub fn queue(
@@ -117,12 +130,14 @@ impl Connection {
         lane: Lane,
         now: Nanos,
     ) -> Ticket {
-        (state.phase, state.lane, state.since) = (Phase::Queued(task), lane, now);
+        (state.phase, state.lane) = (Phase::Queued(task), lane);
         Ticket {
             connection: self.clone(),
             turn: state.turn,
             lane,
             queued_at: now,
+            idle_since: std::mem::replace(&mut state.since, now),
+            will_block: false,
         }
     }
 }
@@ -144,7 +159,7 @@ impl Ticket {
                     state.home.group.lanes[self.lane as usize].allowance.spend();
                     state.home.group.counters.add(Counter::PacedStarts);
                 }
-                if self.lane != Lane::Urgent && state.transaction.is_none() {
+                if !self.lane.passes_limits() && state.transaction.is_none() {
                     state.transaction = gauges.begin_transaction(&policy.config, policy.now);
                 }
                 Some(task)

@@ -194,7 +194,7 @@ impl Crew {
         is_seated
     }
 
-    pub fn start(&mut self, key: usize, connection: Arc<Connection>, is_long: bool, now: Nanos) {
+    pub fn start(&mut self, key: usize, connection: Arc<Connection>, role: Role, now: Nanos) {
         self.jobs_started += 1;
         self.last_started_at = now;
         self.members[key].jobs_started += 1;
@@ -202,11 +202,11 @@ impl Crew {
             serial: self.jobs_started,
             connection,
             active_since: now,
-            is_long,
+            is_long: role == Role::Long,
             conduct: Conduct::default(),
             wait: None,
         });
-        self.assign(key, if is_long { Role::Long } else { Role::Running });
+        self.assign(key, role);
     }
 
     /// `seat_or_rest` must follow.

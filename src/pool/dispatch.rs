@@ -3,6 +3,7 @@
 use super::Pool;
 use super::effort::{self, Effort};
 use super::group::Group;
+use super::host::Patience;
 use super::lane::{Lane, Queue, Ticket};
 use super::policy::{Choice, Heads, Policy};
 use super::stats::Counter;
@@ -22,6 +23,9 @@ impl Pool {
 
     fn heads(&self, group: &Group, policy: &Policy) -> Heads {
         let mut heads = Lane::ALL.map(|lane| self.queue(group, lane).head());
+        if let Some(commits) = &mut heads[Lane::Closing as usize] {
+            commits.is_awaited = self.gauges.row_waits.any(policy.now);
+        }
         if !policy.config.adaptive {
             // Both then go by the kick-up timer, and so share the group's rate of kick-ups.
             let lanes = [Lane::Normal, Lane::Low];
@@ -78,7 +82,8 @@ impl Pool {
         policy.choose(&self.heads(group, policy))
     }
 
-    pub(super) fn poll(&self, group: &Group, tokens: &mut Vec<u64>, block: bool) {
+    pub(super) fn poll(&self, group: &Group, tokens: &mut Vec<u64>, patience: Patience) {
+        let block = patience != Patience::None;
         // The kernel wakes other sleepers for the other events, more cheaply than we could.
         let most = if block && group.sleepers() > 1 {
             1
@@ -86,7 +91,7 @@ impl Pool {
             usize::MAX
         };
         group.counters.add(Counter::Polls);
-        if let Err(error) = group.poller.poll(tokens, most, block) {
+        if let Err(error) = group.poller.poll(tokens, most, patience) {
             self.warn(Warning::Poll, &error);
             if block {
                 std::thread::sleep(POLL_BACKOFF);
@@ -103,14 +108,14 @@ impl Pool {
     ) -> impl Iterator<Item = Ticket> + 'a {
         tokens
             .drain(..)
-            .filter_map(move |token| group.connection(token)?.on_readable(token, policy.now))
+            .filter_map(move |token| group.connection(token)?.on_readable(token, policy))
             .filter_map(|ticket| self.unless_delayed(ticket, policy))
     }
 
     pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
         let ticket = self.queue(group, choice.lane).pop(policy.now)?;
         if Lane::AUTOMATIC.contains(&ticket.lane)
-            && self.gauges.spills.are_frequent(policy.now)
+            && self.gauges.spills.are_flooding(policy)
             && policy.suspects_flood(ticket.queued_at, || {
                 ticket.connection.lock().history.is_trusted()
             })
@@ -125,10 +130,13 @@ impl Pool {
             return None;
         }
         group.counters.add(Counter::Dequeues);
+        if ticket.lane == Lane::Closing {
+            group.counters.add(Counter::GatheredCommits);
+        }
         if choice.is_kickup {
             group.counters.add(Counter::Kickups);
         }
-        if ticket.lane != Lane::Urgent {
+        if !ticket.lane.passes_limits() {
             self.note_admission(policy);
         }
         Some(ticket)

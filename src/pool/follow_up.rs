@@ -8,6 +8,7 @@ use super::Pool;
 use super::crew::Role;
 use super::group::Group;
 use super::observer::LONG_AFTER;
+use super::recent::Entry;
 use super::sighting::Sighting;
 use super::time::{MILLISECOND, Nanos, SECOND};
 
@@ -19,6 +20,8 @@ struct Case {
     sighting: Sighting,
     cpu_when_blocked: Nanos,
     interval: Nanos,
+    /// Its place among those that blocked amid long statements.
+    entry: Option<Entry>,
 }
 
 /// By due time, group and job serial.
@@ -26,9 +29,10 @@ struct Case {
 pub struct FollowUps(BTreeMap<(Nanos, usize, u64), Case>);
 
 impl FollowUps {
-    pub fn add(&mut self, group: &Arc<Group>, sighting: &Sighting, now: Nanos) {
+    pub fn add(&mut self, pool: &Pool, group: &Arc<Group>, sighting: &Sighting, now: Nanos) {
         let mut sighting = sighting.clone();
         sighting.role = Role::Blocked;
+        let is_amid_long = sighting.job.is_long || pool.gauges.spills.are_fresh(now);
         let cpu_when_blocked = sighting.probe().cpu_time();
         self.schedule(
             Case {
@@ -36,6 +40,7 @@ impl FollowUps {
                 sighting,
                 cpu_when_blocked,
                 interval: FIRST_INTERVAL,
+                entry: is_amid_long.then(|| pool.gauges.begin_block(now)),
             },
             now,
         );
@@ -48,9 +53,8 @@ impl FollowUps {
                 group, sighting, ..
             } = &case;
             if !sighting.is_current(group) {
-                continue;
-            }
-            if sighting.job.connection.session.is_resident() {
+                // It has finished, or begun a wait that the server reports.
+            } else if sighting.job.connection.session.is_resident() {
                 sighting.reclassify(pool, group, Role::Resident);
             } else if sighting
                 .probe()
@@ -62,7 +66,9 @@ impl FollowUps {
             } else {
                 case.interval = (case.interval + case.interval / 2).min(LAST_INTERVAL);
                 self.schedule(case, now);
+                continue;
             }
+            pool.gauges.end_block(case.entry);
         }
     }
 

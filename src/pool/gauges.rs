@@ -13,7 +13,10 @@ use super::pacing::RowWaits;
 use super::policy::Load;
 use super::recent::{Entry, Recent};
 use super::spills::Spills;
-use super::time::Nanos;
+use super::time::{MILLISECOND, Nanos};
+
+/// A worker that is blocked for longer waits for something other than a CPU.
+const BLOCK_WINDOW: Nanos = 400 * MILLISECOND;
 
 #[derive(Default)]
 pub struct Gauges {
@@ -28,6 +31,8 @@ pub struct Gauges {
     transactions: CachePadded<Recent>,
     pub row_waits: CachePadded<RowWaits>,
     pub spills: CachePadded<Spills>,
+    lately_blocked: Recent,
+    blocked: CachePadded<AtomicUsize>,
 }
 
 /// A group's workers, and whether it is open.
@@ -46,6 +51,7 @@ impl Gauges {
         });
         adjust(&self.engaged, |(census, _)| census.engaged());
         adjust(&self.long_running, |(census, _)| census.of(Role::Long));
+        adjust(&self.blocked, |(census, _)| census.of(Role::Blocked));
         adjust(&self.open_groups, |(_, is_open)| usize::from(is_open));
     }
 
@@ -71,6 +77,22 @@ impl Gauges {
         }
     }
 
+    pub fn begin_block(&self, now: Nanos) -> Entry {
+        self.lately_blocked.enter(now, BLOCK_WINDOW)
+    }
+
+    pub fn end_block(&self, entry: Option<Entry>) {
+        if let Some(entry) = entry {
+            self.lately_blocked.leave(entry);
+        }
+    }
+
+    /// Whether enough wait for row locks to keep those busy.
+    pub fn rows_are_crowded(&self, groups: usize, now: Nanos) -> bool {
+        self.row_waits
+            .is_crowded(groups, self.blocked.load(Relaxed), now)
+    }
+
     pub fn load(&self, config: &Config, now: Nanos) -> Load {
         Load {
             transactions: match config.max_transactions {
@@ -80,6 +102,7 @@ impl Gauges {
             engaged: self.engaged.load(Relaxed),
             open_groups: self.open_groups.load(Relaxed),
             long_running: self.long_running.load(Relaxed),
+            lately_blocked: self.lately_blocked.count(now, BLOCK_WINDOW),
             admitted_at: self.admitted_at.load(Relaxed),
             held_back_at: Some(self.held_back_at.load(Relaxed)).filter(|&at| at > 0),
         }

@@ -137,7 +137,7 @@ impl Group {
         Home {
             group: self.clone(),
             key,
-            in_poller: false,
+            socket: None,
         }
     }
 

@@ -1,11 +1,12 @@
 //! What a connection's past says about the lane for its next request.
 
+use super::commit_guess::CommitGuess;
 use super::host::{Idle, Priority};
 use super::lane::Lane;
 
 /// Short transactions in a row that earn a connection the benefit of the doubt.
 const TRUSTED: i8 = 4;
-const CONTENTION_MEMORY: u8 = 16;
+const CONTENTION_MEMORY: u8 = 64;
 /// Enough for a client's own opening statements, and for an operator to undo a delay.
 const UNDELAYED_REQUESTS: u8 = 4;
 
@@ -15,6 +16,8 @@ pub struct Conduct {
     pub ran_long: bool,
     pub blocked: bool,
     pub waited_for_row: bool,
+    /// It took long enough to have waited for the disk, and did not spend that time computing.
+    pub was_slow: bool,
 }
 
 #[derive(Debug, Default)]
@@ -32,6 +35,8 @@ pub struct History {
     requests: u8,
     /// Turns in a row that it has had in the high queue as a holder.
     tickets_used: u32,
+    request_was_slow: bool,
+    commit: CommitGuess,
 }
 
 impl History {
@@ -43,6 +48,7 @@ impl History {
     pub fn note(&mut self, conduct: Conduct) {
         self.is_newcomer &= !conduct.blocked;
         self.transaction_ran_long |= conduct.ran_long;
+        self.request_was_slow |= conduct.was_slow;
         if conduct.waited_for_row {
             self.contention = CONTENTION_MEMORY;
         }
@@ -54,8 +60,12 @@ impl History {
         self.requests = self.requests.saturating_add(1);
         self.last_was_transaction =
             std::mem::replace(&mut self.is_in_transaction, transaction_goes_on);
+        let was_slow = std::mem::take(&mut self.request_was_slow);
         if transaction_goes_on {
-            return;
+            return self.commit.transaction_goes_on();
+        }
+        if self.last_was_transaction {
+            self.commit.transaction_ended(was_slow);
         }
         self.contention = self.contention.saturating_sub(1);
         self.credit = match (std::mem::take(&mut self.transaction_ran_long), self.credit) {
@@ -63,6 +73,15 @@ impl History {
             (true, _) => -1,
             (false, credit) => (credit + 1).min(TRUSTED),
         };
+    }
+
+    /// Whether the request that has just arrived is a commit that will wait for the disk.
+    pub fn expects_slow_commit(&mut self, size: impl FnOnce() -> Option<u32>) -> bool {
+        self.is_in_transaction && self.commit.is_slow_commit(size)
+    }
+
+    pub fn is_contended(&self) -> bool {
+        self.contention > 0
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -84,7 +103,7 @@ impl History {
             _ if idle.is_holder => Lane::Urgent,
             Priority::High => Lane::High,
             _ if adaptive && self.credit < 0 => Lane::Long,
-            Priority::Auto if adaptive && self.contention > 0 => Lane::Contended,
+            Priority::Auto if adaptive && self.is_contended() => Lane::Contended,
             Priority::Auto if adaptive && self.last_was_transaction => Lane::Opening,
             Priority::Auto => Lane::Normal,
             Priority::Low => Lane::Low,
@@ -100,6 +119,7 @@ mod tests {
         ran_long: false,
         blocked: false,
         waited_for_row: false,
+        was_slow: false,
     };
     const LONG: Conduct = Conduct {
         ran_long: true,

@@ -19,6 +19,8 @@ pub trait Host: Send + Sync {
 pub trait Session: Send + Sync {
     /// Called by one thread at a time, `Task::Login` first, and never after `Outcome::Closed`.
     fn serve(&self, task: Task) -> Outcome;
+    /// `serve` is about to be called, and the session has probably left the CPU's caches.
+    fn prefetch(&self) {}
     /// Calls `arm` while the socket cannot be closed, or not at all if the session is killed.
     /// Follows each `Outcome::Idle`; another thread may call `serve` before `arm` returns.
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd));
@@ -33,6 +35,7 @@ pub trait System: Send + Sync {
     /// A clock that never goes back.
     fn now(&self) -> Nanos;
     fn new_poller(&self) -> io::Result<Box<dyn Poller>>;
+    fn new_timer(&self) -> io::Result<Box<dyn Timer>>;
     fn probe_this_thread(&self) -> Box<dyn Probe>;
 }
 
@@ -41,9 +44,28 @@ pub trait Poller: Send + Sync {
     fn arm(&self, socket: RawFd, token: u64, is_member: bool) -> io::Result<()>;
     fn remove(&self, socket: RawFd);
     /// Appends the tokens of up to `most` ready sockets. May return none, also when told to block.
-    fn poll(&self, tokens: &mut Vec<u64>, most: usize, block: bool) -> io::Result<()>;
+    fn poll(&self, tokens: &mut Vec<u64>, most: usize, patience: Patience) -> io::Result<()>;
+    /// Only a hint: the socket may have been closed since it was armed.
+    fn unread_bytes(&self, socket: RawFd) -> Option<u32>;
     /// Makes one call of `poll`, present or future, return.
     fn interrupt(&self);
+}
+
+/// What a poll does while no socket is ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    None,
+    /// Sleeps, perhaps after spinning for up to this long.
+    Block {
+        spin: Nanos,
+    },
+}
+
+pub trait Timer: Send + Sync {
+    /// Replaces the time set before, and does not wake a waiter.
+    fn set(&self, after: Nanos);
+    /// May return early.
+    fn wait(&self);
 }
 
 /// A view of one thread from another.
@@ -139,6 +161,7 @@ pub struct Config {
     /// A transaction this old no longer counts against `max_transactions`.
     pub long_transaction: Nanos,
     pub transaction_delay: Nanos,
+    pub spin_wait: Nanos,
     /// Zero for no reports.
     pub report_interval: Nanos,
 }

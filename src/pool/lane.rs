@@ -15,6 +15,8 @@ use super::time::Nanos;
 pub enum Lane {
     /// Others may be waiting for these, so no limit holds them back.
     Urgent,
+    /// Commits that gather for a moment, to share a flush. No limit holds them back either.
+    Closing,
     /// Sessions that asked for high priority.
     High,
     Normal,
@@ -29,8 +31,9 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub const ALL: [Lane; 7] = [
+    pub const ALL: [Lane; 8] = [
         Lane::Urgent,
+        Lane::Closing,
         Lane::High,
         Lane::Normal,
         Lane::Low,
@@ -42,7 +45,7 @@ impl Lane {
     pub const AUTOMATIC: [Lane; 3] = [Lane::Normal, Lane::Opening, Lane::Contended];
     pub const PACED: [Lane; 2] = [Lane::Opening, Lane::Contended];
     /// How many lanes, from the first, each group has for itself.
-    pub const PER_GROUP: usize = 6;
+    pub const PER_GROUP: usize = 7;
     pub const SHARED: usize = Self::ALL.len() - Self::PER_GROUP;
 
     pub fn is_paced(self) -> bool {
@@ -51,7 +54,11 @@ impl Lane {
 
     /// Whether it belongs to the high queue, which runs before the low one.
     pub fn is_high(self) -> bool {
-        matches!(self, Lane::Urgent | Lane::High)
+        self.passes_limits() || self == Lane::High
+    }
+
+    pub fn passes_limits(self) -> bool {
+        matches!(self, Lane::Urgent | Lane::Closing)
     }
 }
 
@@ -61,6 +68,10 @@ pub struct Ticket {
     pub turn: u32,
     pub lane: Lane,
     pub queued_at: Nanos,
+    /// When the connection's last request ended.
+    pub idle_since: Nanos,
+    /// It is expected to block without saying so, and to use little CPU.
+    pub will_block: bool,
 }
 
 /// What policy needs to know of a lane that is not empty.
@@ -70,6 +81,8 @@ pub struct Head {
     pub since: Nanos,
     pub served_at: Nanos,
     pub has_allowance: bool,
+    /// Others may be waiting for its locks.
+    pub is_awaited: bool,
 }
 
 /// The fields that every choice reads lie together, and apart from the tickets.
@@ -111,8 +124,10 @@ impl Queue {
             .ok()?;
         let ticket = self.tickets.pop()?;
         self.since.store(ticket.queued_at, Relaxed);
-        self.served_at.store(now, Relaxed);
-
+        // A batch of commits is those that were queued when its first was served.
+        if ticket.lane != Lane::Closing || ticket.queued_at > self.served_at() {
+            self.served_at.store(now, Relaxed);
+        }
         Some(ticket)
     }
 
@@ -121,6 +136,7 @@ impl Queue {
             since: self.since.load(Relaxed),
             served_at: self.served_at(),
             has_allowance: self.allowance.has_any(),
+            is_awaited: false,
         })
     }
 

@@ -138,7 +138,7 @@ impl Pool {
                 &mut state.home,
                 group.join(self, Arc::downgrade(connection)),
             );
-            if old.in_poller {
+            if old.socket.is_some() {
                 old.group.poller.remove(socket);
             }
             old.group.leave(old.key);
@@ -148,8 +148,8 @@ impl Pool {
             .home
             .group
             .poller
-            .arm(socket, token, state.home.in_poller)?;
-        state.home.in_poller = true;
+            .arm(socket, token, state.home.socket.is_some())?;
+        state.home.socket = Some(socket);
         Ok(())
     }
 

@@ -2,7 +2,9 @@
 //! `docs/architecture.md` for its states and wake-up protocol.
 #![forbid(unsafe_code)]
 
+mod alarm;
 mod clocks;
+mod commit_guess;
 mod connection;
 mod crew;
 mod delay;
@@ -50,10 +52,11 @@ pub use crew::Role;
 pub use host::*;
 pub use lane::Lane;
 pub use stats::Counter;
-pub use time::{MILLISECOND, Nanos, SECOND};
+pub use time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 pub use views::*;
 pub use worker::{begin_wait, end_wait, retire_this_thread};
 
+use alarm::Alarm;
 use connection::Connection;
 use delay::Delayed;
 use gauges::Gauges;
@@ -63,7 +66,7 @@ use lane::Queue;
 use login::Logins;
 use policy::Policy;
 use report::Reporter;
-use sync::{Mailbox, Mutex};
+use sync::Mutex;
 use timers::Timers;
 use warnings::{Warning, Warnings};
 
@@ -89,7 +92,7 @@ pub struct Pool {
     logins: Logins,
     timers: Timers,
     delayed: Delayed,
-    monitor_alarm: Mailbox<()>,
+    monitor_alarm: CachePadded<Alarm>,
     warnings: Warnings,
     reporter: Mutex<Reporter>,
 }
@@ -122,7 +125,7 @@ impl Pool {
             logins: Logins::default(),
             timers: Timers::default(),
             delayed: Delayed::default(),
-            monitor_alarm: Mailbox::new(),
+            monitor_alarm: Alarm::new().into(),
             warnings: Warnings::default(),
         })
     }
@@ -184,6 +187,7 @@ impl Pool {
         let (number, now) = (roster.next_number, self.system.now());
         let group = self.group_or_new(Self::group_for(number, self.config().groups))?;
         if !roster.has_monitor {
+            self.monitor_alarm.prepare(&*self.system)?;
             let pool = self.clone();
             self.host
                 .spawn(ThreadKind::Monitor, Box::new(move || monitor::run(&pool)))?;
@@ -229,7 +233,7 @@ impl Pool {
     }
 
     fn wake_monitor(&self) {
-        self.monitor_alarm.send(());
+        self.monitor_alarm.ring();
     }
 
     fn policy(&self) -> Policy {

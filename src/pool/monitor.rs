@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::Pool;
+use super::alarm::Nap;
 use super::clocks::Clocks;
 use super::crew::Role;
-use super::patrol::Patrol;
+use super::patrol::{Patrol, Revisit};
 use super::policy::Policy;
 use super::time::{MILLISECOND, Nanos, SECOND};
 
@@ -21,14 +22,19 @@ pub fn run(pool: &Arc<Pool>) {
             clocks.check(pool);
             monitor.step(pool)
         };
-        match pool.catch_panic(step) {
+        let nap = match pool.catch_panic(step) {
             Some(None) => return,
-            Some(Some(pause)) => drop(pool.monitor_alarm.receive_within(pause)),
+            Some(Some(nap)) => nap,
             None => {
                 monitor = Monitor::default();
-                pool.monitor_alarm.receive_within(CLASSIC_TICK);
+                let until = pool.system.now() + CLASSIC_TICK;
+                Nap {
+                    until,
+                    latest: until,
+                }
             }
-        }
+        };
+        pool.monitor_alarm.sleep(nap, pool.system.now());
     }
 }
 
@@ -36,17 +42,20 @@ pub fn run(pool: &Arc<Pool>) {
 pub struct Monitor {
     patrols: Vec<Patrol>,
     tick_at: Nanos,
+    /// How far workers may put that off.
+    tick_by: Nanos,
     tidy_at: Nanos,
     expiry_at: Nanos,
 }
 
 impl Monitor {
-    /// Returns how long to sleep, or `None` when the pool has drained.
-    pub fn step(&mut self, pool: &Arc<Pool>) -> Option<Nanos> {
+    /// Returns `None` when the pool has drained.
+    pub fn step(&mut self, pool: &Arc<Pool>) -> Option<Nap> {
         let policy = pool.policy();
         let now = policy.now;
         if now >= self.tick_at {
-            self.tick_at = now + self.tick(pool, &policy);
+            let revisit = self.tick(pool, &policy);
+            (self.tick_at, self.tick_by) = (now + revisit.after, now + revisit.within);
         }
         let is_draining = pool.is_drained();
         if now >= self.tidy_at || is_draining {
@@ -77,19 +86,22 @@ impl Monitor {
             return None;
         }
         let is_needed = is_draining || !pool.watched.is_empty() || pool.logins.lack_threads();
-        let tick_at = if is_needed { self.tick_at } else { Nanos::MAX };
-        Some(
-            tick_at
-                .min(self.tidy_at)
-                .min(self.expiry_at)
-                .min(release_at)
-                .saturating_sub(now),
-        )
+        let chore_at = self.tidy_at.min(self.expiry_at).min(release_at);
+        let or_chore = |tick: Nanos| {
+            if is_needed {
+                tick.min(chore_at)
+            } else {
+                chore_at
+            }
+        };
+        Some(Nap {
+            until: or_chore(self.tick_at),
+            latest: or_chore(self.tick_by),
+        })
     }
 
-    /// Returns the time until the next.
-    fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) -> Nanos {
-        let mut interval = None;
+    fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) -> Revisit {
+        let mut soonest = None;
         for group in pool
             .watched
             .iter_from(0)
@@ -99,15 +111,15 @@ impl Monitor {
                 self.patrols.resize_with(group.index + 1, Patrol::default);
             }
             let wanted = self.patrols[group.index].visit(pool, group, policy);
-            interval = Some(wanted.min(interval.unwrap_or(wanted)));
+            soonest = Some(wanted.min(soonest.unwrap_or(wanted)));
         }
         if pool.logins.lack_threads() {
             pool.start_login_thread();
         }
         if policy.config.adaptive {
-            interval.unwrap_or(MILLISECOND)
+            soonest.unwrap_or(Revisit::exactly(MILLISECOND))
         } else {
-            CLASSIC_TICK
+            Revisit::exactly(CLASSIC_TICK)
         }
     }
 }

@@ -59,6 +59,9 @@ impl Allowance {
 
 /// Waiters, beyond one for each group, that are enough to keep a few hot rows busy.
 const CROWD: usize = 2;
+/// More for each blocked worker: a commit that waits for the disk may keep its rows locked, and
+/// only waiters that want other rows can use the CPU or share the next flush.
+const CROWD_PER_BLOCKED: usize = 4;
 /// Waits older than this are for a transaction that is not busy, so pacing would not shorten them.
 const ROW_WAIT_WINDOW: Nanos = 200 * MILLISECOND;
 /// With no lock granted for this long, those held back are no worse off waiting inside.
@@ -81,9 +84,14 @@ impl RowWaits {
         self.ended_at.store(now, Relaxed);
     }
 
+    pub fn any(&self, now: Nanos) -> bool {
+        self.waiting.count(now, ROW_WAIT_WINDOW) > 0
+    }
+
     /// Locks are changing hands, and enough already wait for them to keep them busy.
-    pub fn is_crowded(&self, groups: usize, now: Nanos) -> bool {
+    pub fn is_crowded(&self, groups: usize, blocked: usize, now: Nanos) -> bool {
         now.saturating_sub(self.ended_at.load(Relaxed)) < STUCK_AFTER
-            && self.waiting.count(now, ROW_WAIT_WINDOW) >= CROWD + groups
+            && self.waiting.count(now, ROW_WAIT_WINDOW)
+                >= CROWD + groups + blocked * CROWD_PER_BLOCKED
     }
 }

@@ -8,13 +8,14 @@ use super::crew::{Job, Role};
 use super::effort::{self, Effort};
 use super::follow_up::FollowUps;
 use super::group::Group;
+use super::host::Patience;
 use super::lane::Lane;
 use super::observer::{Trace, Verdict};
 use super::policy::Policy;
 use super::seating::{Demand, Seating};
 use super::sighting::Sighting;
 use super::stats::Counter;
-use super::time::{MILLISECOND, Nanos};
+use super::time::{MILLISECOND, Nanos, SECOND};
 use super::warnings::Warning;
 
 const ALERT_TICK: Nanos = MILLISECOND;
@@ -22,6 +23,12 @@ const ALERT_TICK: Nanos = MILLISECOND;
 const CALM_TICK: Nanos = 2 * MILLISECOND;
 /// While several more requests could block without holding the group up.
 const ROOMY_TICK: Nanos = 8 * MILLISECOND;
+/// While workers keep putting the visit off.
+const LONGEST_TICK: Nanos = 16 * MILLISECOND;
+/// A shorter stay at the thread limit is only counted.
+const WARN_OF_LIMIT_AFTER: Nanos = 5 * SECOND;
+/// With more, ticks take a negligible share of the CPUs, and checking every group would not.
+const FEW_GROUPS: usize = 8;
 const SPARE_SEATS: usize = 4;
 /// A group is held up when every seat is taken and nothing has started for this long.
 const HELD_UP_AFTER: Nanos = MILLISECOND / 2;
@@ -34,6 +41,53 @@ const LINGER: Nanos = 5 * MILLISECOND;
 /// So few waiting requests can each have a seat without crowding the CPU.
 const SHORT_BACKLOG: usize = 32;
 
+/// How soon a group needs another visit, and how far `put_off_visit` may stretch that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revisit {
+    pub after: Nanos,
+    pub within: Nanos,
+}
+
+impl Revisit {
+    pub fn exactly(after: Nanos) -> Self {
+        Self {
+            after,
+            within: after,
+        }
+    }
+}
+
+/// For a worker that has just started a request: spares the monitor a tick that would find every
+/// group moving.
+pub fn put_off_visit(pool: &Pool, policy: &Policy) {
+    let is_moving = |group: &Arc<Group>| {
+        let started_at = || group.inspect(|state| state.crew.last_started_at);
+        (group.has_sleeper() || policy.elapsed(started_at()) < HELD_UP_AFTER)
+            && !Lane::PACED
+                .into_iter()
+                .any(|lane| wants_allowance(pool, group, lane))
+    };
+    pool.monitor_alarm.snooze(policy.now, CALM_TICK, || {
+        policy.config.groups <= FEW_GROUPS
+            && !policy.at_limit()
+            && pool
+                .watched
+                .iter_from(0)
+                .filter_map(|index| pool.group(index))
+                .all(is_moving)
+    });
+}
+
+/// Whether a paced lane is held back although no open transaction is ready to run.
+fn wants_allowance(pool: &Pool, group: &Group, lane: Lane) -> bool {
+    let is_empty = |lane| pool.queue(group, lane).len() == 0;
+    pool.queue(group, lane)
+        .head()
+        .is_some_and(|head| !head.has_allowance)
+        && is_empty(Lane::Urgent)
+        && is_empty(Lane::Closing)
+}
+
 /// What the monitor remembers of a group between ticks.
 #[derive(Default)]
 pub struct Patrol {
@@ -43,14 +97,13 @@ pub struct Patrol {
     seating: Seating,
     sample_after: Nanos,
     sample_long_after: Nanos,
-    was_at_limit: bool,
+    at_limit_since: Option<Nanos>,
     /// For each paced lane, the ticks in a row at which it was held back for nothing.
     held_ticks: [u32; Lane::PACED.len()],
 }
 
 impl Patrol {
-    /// Returns how soon the group needs another visit.
-    pub fn visit(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, policy: &Policy) -> Nanos {
+    pub fn visit(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, policy: &Policy) -> Revisit {
         effort::note(Effort::MonitorVisit);
         let has_free_seat = group.has_sleeper();
         let (seats, quiet_for) =
@@ -60,7 +113,7 @@ impl Patrol {
         if is_held_up {
             // Nobody else is looking at the epoll set, and an idle group could take its work.
             let mut tokens = Vec::new();
-            pool.poll(group, &mut tokens, false);
+            pool.poll(group, &mut tokens, Patience::None);
             pool.tickets(group, &mut tokens, policy)
                 .for_each(|ticket| pool.enqueue(group, ticket));
         }
@@ -82,7 +135,9 @@ impl Patrol {
         self.follow_ups.check_due(pool, policy.now);
 
         // Long statements keep the CPUs busy whatever the fast lane does.
-        let may_widen = policy.config.adaptive && policy.load.long_running < policy.config.groups;
+        let may_widen = policy.config.adaptive
+            && policy.load.long_running < policy.config.groups
+            && !pool.gauges.spills.are_flooding(policy);
         let is_waiting = has_work && !has_free_seat;
         let lacks_seats = match blocked {
             _ if !may_widen || has_free_seat => false,
@@ -107,11 +162,15 @@ impl Patrol {
             group.unwatch_if_quiet(pool);
         }
         if is_held_up || has_granted {
-            ALERT_TICK
-        } else if seats >= census.in_fast_lane() + SPARE_SEATS {
-            ROOMY_TICK
+            Revisit::exactly(ALERT_TICK)
+        } else if lacks_seats {
+            Revisit::exactly(CALM_TICK)
         } else {
-            CALM_TICK
+            let is_roomy = seats >= census.in_fast_lane() + SPARE_SEATS;
+            Revisit {
+                after: if is_roomy { ROOMY_TICK } else { CALM_TICK },
+                within: LONGEST_TICK,
+            }
         }
     }
 
@@ -142,7 +201,7 @@ impl Patrol {
                     .into_iter()
                     .for_each(|counter| group.counters.add(counter));
                 if new_role == Role::Blocked {
-                    self.follow_ups.add(group, sighting, policy.now);
+                    self.follow_ups.add(pool, group, sighting, policy.now);
                     blocked += usize::from(role != Role::Long);
                 }
             }
@@ -177,17 +236,15 @@ impl Patrol {
 
     /// Returns whether it let more transactions start.
     fn pace(&mut self, pool: &Pool, group: &Group, policy: &Policy) -> bool {
-        let has_time = pool.queue(group, Lane::Urgent).len() == 0;
         for (lane, ticks) in Lane::PACED.into_iter().zip(&mut self.held_ticks) {
             let queue = pool.queue(group, lane);
             let is_crowded = || {
                 lane == Lane::Contended
                     && pool
                         .gauges
-                        .row_waits
-                        .is_crowded(policy.config.groups, policy.now)
+                        .rows_are_crowded(policy.config.groups, policy.now)
             };
-            if has_time && queue.head().is_some_and(|head| !head.has_allowance) && !is_crowded() {
+            if wants_allowance(pool, group, lane) && !is_crowded() {
                 queue.allowance.grant(*ticks);
                 *ticks += 1;
             } else {
@@ -203,14 +260,17 @@ impl Patrol {
             pool.gauges.note_holding_back(policy.now);
         }
         let at_limit = is_holding_back && policy.at_thread_limit();
-        if at_limit && !self.was_at_limit {
+        if at_limit && self.at_limit_since.is_none() {
             group.counters.add(Counter::ThreadLimitHits);
+        }
+        self.at_limit_since = at_limit.then(|| self.at_limit_since.unwrap_or(policy.now));
+        let has_lasted = |since| policy.now.saturating_sub(since) >= WARN_OF_LIMIT_AFTER;
+        if self.at_limit_since.is_some_and(has_lasted) {
             pool.warn(
                 Warning::ThreadLimit,
                 &format_args!("{} threads", policy.load.engaged),
             );
         }
-        self.was_at_limit = at_limit;
     }
 }
 

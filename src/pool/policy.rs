@@ -13,6 +13,11 @@ const SUSPECT_AFTER: Nanos = 20 * MILLISECOND;
 /// The same for a connection with a record of short statements.
 const SUSPECT_TRUSTED_AFTER: Nanos = 250 * MILLISECOND;
 
+/// The longest that a commit waits for others, while its group has other work.
+const GATHER: Nanos = 4 * MILLISECOND;
+/// The same while transactions queue to start, and so have waited far longer already.
+const GATHER_UNDER_OVERLOAD: Nanos = 30 * MILLISECOND;
+
 /// Each lane's head, in the order of `Lane::ALL`.
 pub type Heads = [Option<Head>; Lane::ALL.len()];
 
@@ -23,6 +28,9 @@ pub struct Load {
     pub engaged: usize,
     pub open_groups: usize,
     pub long_running: usize,
+    /// Workers that have just blocked amid long statements. That is often on a mutex whose holder
+    /// is waiting for a CPU, and then they all wake up and compute.
+    pub lately_blocked: usize,
     /// Open and not yet old; zero unless there is a limit on them.
     pub transactions: usize,
     /// When a request last took one of the final threads that the limit allows.
@@ -36,6 +44,8 @@ pub struct Choice {
     pub lane: Lane,
     /// It goes ahead of the high queue because it is overdue.
     pub is_kickup: bool,
+    /// It would wait longer if there were anything else to do.
+    pub is_last_resort: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +58,7 @@ pub struct Policy {
 impl Policy {
     pub fn choose(&self, heads: &Heads) -> Option<Choice> {
         // The oldest of each kind, as when it was queued and its lane.
-        let (mut high, mut low, mut overdue) = (None, None, None);
+        let (mut high, mut low, mut overdue, mut gathering) = (None, None, None, None);
         for (lane, head) in Lane::ALL.into_iter().zip(heads) {
             let Some(head) = head.filter(|&head| self.admits(lane, head)) else {
                 continue;
@@ -56,6 +66,10 @@ impl Policy {
             // Having waited for a row must not be a way round the queue of other transactions.
             let opening = heads[Lane::Opening as usize];
             if lane == Lane::Contended && opening.is_some_and(|other| other.since < head.since) {
+                continue;
+            }
+            if lane == Lane::Closing && !self.has_gathered(head, opening.is_some()) {
+                gathering = Some((head.since, lane));
                 continue;
             }
             let compete = |oldest: &mut Option<(Nanos, Lane)>| {
@@ -69,10 +83,11 @@ impl Policy {
                 compete(&mut overdue);
             }
         }
-        let (_, lane) = overdue.or(high).or(low)?;
+        let (_, lane) = overdue.or(high).or(low).or(gathering)?;
         Some(Choice {
             lane,
             is_kickup: overdue.is_some(),
+            is_last_resort: high.or(low).is_none(),
         })
     }
 
@@ -121,9 +136,18 @@ impl Policy {
     pub fn suspects_flood(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
         let waited = self.elapsed(queued_at);
         self.config.adaptive
-            && self.load.long_running > self.long_limit() + self.config.groups
+            && self.long_or_blocked() > self.long_limit() + self.config.groups
             && waited >= SUSPECT_AFTER
             && (waited >= SUSPECT_TRUSTED_AFTER || !is_trusted())
+    }
+
+    fn long_or_blocked(&self) -> usize {
+        self.load.long_running + self.load.lately_blocked
+    }
+
+    /// More have just blocked than long statements may run.
+    pub fn has_convoy(&self) -> bool {
+        self.load.lately_blocked > self.long_limit()
     }
 
     fn long_limit(&self) -> usize {
@@ -137,11 +161,23 @@ impl Policy {
             || self.elapsed(head.since.max(self.load.admitted_at)) >= self.config.stall_limit;
         let has_room = has_thread && !self.at_transaction_limit();
         match lane {
-            Lane::Urgent => true,
+            Lane::Urgent | Lane::Closing => true,
             Lane::Long => has_room && self.admits_long(head),
             Lane::Opening | Lane::Contended => has_room && !self.holds_back(head),
             Lane::High | Lane::Normal | Lane::Low => has_room,
         }
+    }
+
+    /// A batch that has begun to run is not interrupted.
+    fn has_gathered(&self, commits: Head, is_overloaded: bool) -> bool {
+        let longest = if is_overloaded {
+            GATHER_UNDER_OVERLOAD
+        } else {
+            GATHER
+        };
+        commits.is_awaited
+            || commits.since <= commits.served_at
+            || self.elapsed(commits.since) >= longest
     }
 
     /// Whether a paced lane waits for an allowance. Pacing gives way to the operator's own limit.
@@ -154,14 +190,16 @@ impl Policy {
     /// Patience grows with the square of those running, so their number grows only with the
     /// square root of their length.
     fn admits_long(&self, head: Head) -> bool {
-        let each_group = (self.load.long_running / self.config.groups) as Nanos;
-        self.load.long_running < self.long_limit()
+        let each_group = (self.long_or_blocked() / self.config.groups) as Nanos;
+        // The first keeps the CPUs busy if the blocked ones are waiting for their clients.
+        self.load.long_running < self.long_limit() / 2
+            || self.long_or_blocked() < self.long_limit()
             || self.elapsed(head.since.max(head.served_at)) >= LONG_PATIENCE * each_group.pow(2)
     }
 
     fn is_overdue(&self, lane: Lane, head: Head) -> bool {
         let patience = match lane {
-            Lane::Urgent | Lane::High => return false,
+            Lane::Urgent | Lane::Closing | Lane::High => return false,
             // These clients did not ask to wait, so our own preference must not stall them.
             _ if self.config.adaptive && Lane::AUTOMATIC.contains(&lane) => {
                 self.config.kickup_timer.min(KICKUP_INTERVAL)

@@ -33,6 +33,7 @@ pub enum Counter {
     Stalls,
     UnreportedBlocks,
     Kickups,
+    GatheredCommits,
     ThreadLimitHits,
     ConnectionsStarted,
     ConnectionsClosed,

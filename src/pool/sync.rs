@@ -6,8 +6,6 @@ pub use model::*;
 pub use real::*;
 pub use std::sync::atomic::Ordering;
 
-use super::time::Nanos;
-
 #[cfg(not(loom))]
 mod real {
     pub use parking_lot::MutexGuard;
@@ -164,14 +162,5 @@ impl<T> Mailbox<T> {
             }
             slot = self.delivered.wait(slot, None);
         }
-    }
-
-    pub fn receive_within(&self, limit: Nanos) -> Option<T> {
-        let mut slot = self.message.lock();
-        if slot.is_none() {
-            let limit = std::time::Duration::from_nanos(limit);
-            slot = self.delivered.wait(slot, Some(limit));
-        }
-        slot.take()
     }
 }

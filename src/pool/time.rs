@@ -2,5 +2,6 @@
 
 pub type Nanos = u64;
 
+pub const MICROSECOND: Nanos = 1000;
 pub const MILLISECOND: Nanos = 1_000_000;
 pub const SECOND: Nanos = 1_000 * MILLISECOND;

@@ -5,19 +5,24 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Pool;
-use super::crew::{Crew, Order, Worker};
+use super::crew::{Crew, Order, Role, Worker};
 use super::group::Group;
-use super::host::{Probe, Task, Wait};
+use super::host::{Outcome, Patience, Probe, Task, Wait};
 use super::lane::{Lane, Ticket};
 use super::observer::LONG_AFTER;
+use super::patrol::put_off_visit;
 use super::policy::{Choice, Policy};
 use super::recent::Entry;
 use super::stats::Counter;
 use super::sync::thread_local;
-use super::time::{MILLISECOND, Nanos};
+use super::time::{MICROSECOND, MILLISECOND, Nanos};
 
 /// A busy worker compares queues with another group once in this many requests.
 const BALANCE_EVERY: usize = 8;
+/// A commit that is quicker is not worth waking another worker for.
+const DISK_WAIT: Nanos = 150 * MICROSECOND;
+/// By now other work has pushed a session out of the CPU's nearest caches.
+const COLD_AFTER: Nanos = 3 * MILLISECOND;
 
 /// A worker's place in the pool.
 struct Post {
@@ -36,7 +41,11 @@ impl Post {
     fn begin_row_wait(&self) {
         self.end_row_wait();
         let (row_waits, now) = (&self.pool.gauges.row_waits, self.pool.system.now());
-        if row_waits.is_crowded(self.pool.config().groups, now) {
+        if self
+            .pool
+            .gauges
+            .rows_are_crowded(self.pool.config().groups, now)
+        {
             self.pool
                 .queue(&self.group, Lane::Contended)
                 .allowance
@@ -184,7 +193,8 @@ impl Shift<'_> {
     fn must_poll_before(&self, choice: Choice, policy: &Policy) -> bool {
         let poll_interval = match choice.lane {
             _ if choice.is_kickup => return false,
-            Lane::Urgent | Lane::High => return false,
+            _ if choice.is_last_resort => 0,
+            Lane::Urgent | Lane::Closing | Lane::High => return false,
             // Transactions that start together commit together, and share a flush.
             Lane::Opening => MILLISECOND,
             Lane::Normal | Lane::Low => MILLISECOND / 4,
@@ -198,7 +208,7 @@ impl Shift<'_> {
     fn poll(&mut self, has_work: bool, policy: &mut Policy) -> Option<Ticket> {
         let Post { pool, group, .. } = self.post;
         if has_work || self.sees_victim(policy) {
-            pool.poll(group, &mut self.tokens, false);
+            pool.poll(group, &mut self.tokens, Patience::None);
         } else {
             group.as_sleeper(|| {
                 if self.may_steal(policy) {
@@ -210,8 +220,16 @@ impl Shift<'_> {
                     group.watch(pool);
                 }
                 let has_work = has_queued && pool.choose(group, policy).is_some();
-                let block = !has_work && !self.sees_victim(policy);
-                pool.poll(group, &mut self.tokens, block);
+                let patience = if has_work || self.sees_victim(policy) {
+                    Patience::None
+                } else {
+                    // Another worker of the group may need the CPU, or be woken by the same request.
+                    let may_spin = policy.config.adaptive && group.census().engaged() == 1;
+                    Patience::Block {
+                        spin: if may_spin { policy.config.spin_wait } else { 0 },
+                    }
+                };
+                pool.poll(group, &mut self.tokens, patience);
             });
         }
         *policy = pool.policy();
@@ -224,7 +242,11 @@ impl Shift<'_> {
         for ticket in pool.tickets(group, &mut self.tokens, policy) {
             let own_queue = group.lanes.get(ticket.lane as usize);
             if is_alone && own_queue.is_some_and(|queue| queue.allowance.has_any()) {
-                lone = Some(ticket);
+                // With nothing else to do, handing the seat on would be for nothing.
+                lone = Some(Ticket {
+                    will_block: false,
+                    ..ticket
+                });
             } else {
                 pool.enqueue(group, ticket);
             }
@@ -270,13 +292,25 @@ impl Shift<'_> {
             connection,
             lane,
             queued_at,
+            idle_since,
+            will_block,
             ..
         } = ticket;
         let is_long = lane == Lane::Long;
+        let role = match (is_long, will_block) {
+            (true, _) => Role::Long,
+            (_, true) => Role::Blocked,
+            _ => Role::Running,
+        };
+        if policy.elapsed(idle_since) >= COLD_AFTER {
+            connection.session.prefetch();
+        }
+        let started_at = policy.now;
         group.counters.add_request(policy.elapsed(queued_at));
         self.post
-            .change(|crew, key| crew.start(key, connection.clone(), is_long, policy.now));
-        let cpu_before = is_long.then(|| self.probe.cpu_time());
+            .change(|crew, key| crew.start(key, connection.clone(), role, policy.now));
+        put_off_visit(pool, policy);
+        let cpu_before = (role != Role::Running).then(|| self.probe.cpu_time());
         let outcome = pool.catch_panic(|| connection.session.serve(task));
 
         self.post.end_row_wait();
@@ -284,9 +318,14 @@ impl Shift<'_> {
         let (mut conduct, is_seated) = self
             .post
             .change(|crew, key| (crew.finish(key), crew.seat_or_rest(key, policy)));
-        if let Some(before) = cpu_before {
-            conduct.ran_long = self.probe.cpu_time().saturating_sub(before) >= LONG_AFTER;
-        } else if !conduct.ran_long {
+        let computed = cpu_before.map_or(conduct.ran_long, |before| {
+            self.probe.cpu_time().saturating_sub(before) >= LONG_AFTER
+        });
+        let is_suspended = matches!(outcome, Some(Outcome::Suspended));
+        conduct.was_slow = !computed && (is_suspended || policy.elapsed(started_at) >= DISK_WAIT);
+        if is_long {
+            conduct.ran_long = computed;
+        } else if !computed {
             pool.gauges.spills.note_short();
         }
         pool.settle(&connection, outcome, Some(conduct), policy);

@@ -55,6 +55,11 @@ impl Layout {
         Ok((layout, built_in))
     }
 
+    /// How much of a THD is sure to exist, which is nearly all.
+    pub fn known_size(&self) -> usize {
+        self.connection.max(self.async_state)
+    }
+
     /// # Safety
     /// The THD must be alive.
     pub unsafe fn connection(&self, thd: Thd) -> *const Connection {

@@ -12,7 +12,7 @@ use super::MariaDb;
 use super::api::*;
 use crate::host::variables::session_priority;
 use crate::host::{Thd, bytes_at, guard};
-use crate::os::forget_tls_errors;
+use crate::os::{forget_tls_errors, prefetch};
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, Session, Task};
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
@@ -126,6 +126,13 @@ impl Session for MariaDbSession {
             self.hang_up_if_stopping();
         }
         outcome
+    }
+
+    fn prefetch(&self) {
+        prefetch(
+            self.connection.thd.load(Relaxed).addr(),
+            self.server.layout.known_size(),
+        );
     }
 
     /// KILL only shuts the socket down, so it stays ours until we are served again.

@@ -28,6 +28,7 @@ const NET_UNREAD: usize = 0x30;
 const NET_READING: usize = 0x80;
 
 pub struct Layout {
+    pub thd_size: usize,
     net: Option<usize>,
     command: Option<usize>,
     mdl_context: Option<usize>,
@@ -105,6 +106,7 @@ impl Layout {
             }
         }
         Self {
+            thd_size: size,
             net,
             command,
             mdl_context,

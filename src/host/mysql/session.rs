@@ -19,7 +19,7 @@ use super::thread::resource_group::Binding;
 use super::{MySql, thread};
 use crate::host::variables::session_priority;
 use crate::host::{Thd, bytes_at};
-use crate::os::forget_tls_errors;
+use crate::os::{forget_tls_errors, prefetch};
 use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
 
 #[derive(Clone, Copy)]
@@ -76,6 +76,13 @@ impl Session for MySqlSession {
         // SAFETY: we own the session until `arm` gives it away, and whoever then closes it waits
         // for the data mutex first.
         unsafe { while_open(&self.server.api, thd, arm) };
+    }
+
+    fn prefetch(&self) {
+        if let (Stage::Open(objects), Some(layout)) = (*self.stage.lock(), self.server.layout.get())
+        {
+            prefetch(objects.thd.addr(), layout.thd_size);
+        }
     }
 
     fn is_resident(&self) -> bool {

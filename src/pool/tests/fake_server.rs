@@ -14,6 +14,7 @@ use loom::thread;
 use std::thread;
 
 use super::fake_system::{Activity, Fault, Machine, Socket, appear};
+use crate::pool::alarm::Nap;
 use crate::pool::connection::Connection;
 use crate::pool::monitor::Monitor;
 use crate::pool::sync::{Condvar, Mailbox, Mutex};
@@ -35,6 +36,7 @@ pub const DEFAULTS: Config = Config {
     max_transactions: 0,
     long_transaction: 2 * SECOND,
     transaction_delay: 0,
+    spin_wait: 0,
     report_interval: 0,
 };
 
@@ -43,7 +45,8 @@ pub enum Statement {
     Quick,
     Begin,
     Commit,
-    /// This and the next last until `Client::release`.
+    /// This and the next two last until `Client::release`.
+    SlowCommit(Activity),
     Reported(Wait),
     Unreported(Activity),
     /// Takes a release for each half.
@@ -132,7 +135,10 @@ impl Client {
     pub fn send(&self, statement: Statement) {
         let mut dialogue = self.dialogue.lock();
         dialogue.pending.push_back(statement);
-        self.socket.write();
+        self.socket.write(match statement {
+            Statement::Commit | Statement::SlowCommit(_) => 11,
+            _ => 40,
+        });
     }
 
     pub fn release(&self) {
@@ -227,6 +233,10 @@ impl Client {
                 end_wait();
             }
             Statement::Unreported(activity) => self.linger(activity),
+            Statement::SlowCommit(activity) => {
+                self.linger(activity);
+                self.dialogue.lock().is_holder = false;
+            }
             Statement::BlockThenCompute => {
                 self.linger(Activity::Asleep);
                 self.linger(Activity::Computing);
@@ -396,6 +406,10 @@ impl World {
 
     /// Moves the clock and runs the monitor once. Returns how long it would then sleep.
     pub fn tick(&mut self, span: Nanos) -> Option<Nanos> {
+        Some(self.step(span)?.until.saturating_sub(self.machine.now()))
+    }
+
+    pub fn step(&mut self, span: Nanos) -> Option<Nap> {
         self.machine.advance(span);
         self.monitor.step(&self.pool)
     }

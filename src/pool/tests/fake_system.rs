@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::pool::sync::{Condvar, Mutex, thread_local};
-use crate::pool::{Nanos, Poller, Probe, SECOND, System};
+use crate::pool::{Nanos, Patience, Poller, Probe, SECOND, System, Timer};
 
 const BATCH: usize = 128;
 
@@ -52,6 +52,8 @@ pub struct Machine {
     elapsed: AtomicU64,
     sockets: std::sync::RwLock<Vec<Arc<Socket>>>,
     pub calls: Calls,
+    /// When the monitor's timer is due.
+    pub timer_at: AtomicU64,
     pub new_poller_fault: Fault,
     pub arm_fault: Fault,
     pub poll_fault: Fault,
@@ -83,23 +85,24 @@ pub struct Socket(Mutex<SocketState>);
 
 #[derive(Default)]
 struct SocketState {
-    unread: usize,
+    /// The size of each request.
+    unread: VecDeque<u32>,
     armed: Option<(Arc<Events>, u64)>,
 }
 
 impl Socket {
-    pub fn write(&self) {
-        self.update(|state| state.unread += 1);
+    pub fn write(&self, size: u32) {
+        self.update(|state| state.unread.push_back(size));
     }
 
     pub fn read(&self) {
-        self.update(|state| state.unread -= 1);
+        self.update(|state| _ = state.unread.pop_front().unwrap());
     }
 
     fn update(&self, edit: impl FnOnce(&mut SocketState)) {
         let mut state = self.0.lock();
         edit(&mut state);
-        let has_data = state.unread > 0;
+        let has_data = !state.unread.is_empty();
         if let Some((events, token)) = state.armed.take_if(|_| has_data) {
             events.post(Some(token));
         }
@@ -140,11 +143,11 @@ impl Poller for FakePoller {
             .update(|state| state.armed = None);
     }
 
-    fn poll(&self, tokens: &mut Vec<u64>, most: usize, block: bool) -> io::Result<()> {
+    fn poll(&self, tokens: &mut Vec<u64>, most: usize, patience: Patience) -> io::Result<()> {
         self.machine.calls.polls.fetch_add(1, Relaxed);
         self.machine.poll_fault.check()?;
         let mut ready = self.events.ready.lock();
-        while block && ready.is_empty() {
+        while patience != Patience::None && ready.is_empty() {
             ready = self.events.posted.wait(ready, None);
         }
         let count = ready.len().min(most).min(BATCH);
@@ -155,9 +158,37 @@ impl Poller for FakePoller {
         Ok(())
     }
 
+    fn unread_bytes(&self, socket: RawFd) -> Option<u32> {
+        Some(self.machine.socket(socket).0.lock().unread.iter().sum())
+    }
+
     fn interrupt(&self) {
         self.machine.calls.interrupts.fetch_add(1, Relaxed);
         self.events.post(None);
+    }
+}
+
+/// Fires only when it is set to the present.
+struct FakeTimer {
+    machine: Arc<Machine>,
+    has_fired: Mutex<bool>,
+    fired: Condvar,
+}
+
+impl Timer for FakeTimer {
+    fn set(&self, after: Nanos) {
+        self.machine
+            .timer_at
+            .store(self.machine.now() + after, Relaxed);
+        *self.has_fired.lock() = after == 0;
+        self.fired.notify_one();
+    }
+
+    fn wait(&self) {
+        let mut has_fired = self.has_fired.lock();
+        while !std::mem::take(&mut *has_fired) {
+            has_fired = self.fired.wait(has_fired, None);
+        }
     }
 }
 
@@ -229,6 +260,14 @@ impl System for Arc<Machine> {
         Ok(Box::new(FakePoller {
             machine: self.clone(),
             events: Arc::default(),
+        }))
+    }
+
+    fn new_timer(&self) -> io::Result<Box<dyn Timer>> {
+        Ok(Box::new(FakeTimer {
+            machine: self.clone(),
+            has_fired: Mutex::default(),
+            fired: Condvar::default(),
         }))
     }
 

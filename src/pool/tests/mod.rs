@@ -1,5 +1,9 @@
 //! The pool against a fake server: policy on a fake clock, and races under loom.
 
+#[cfg(not(loom))]
+mod alarm;
+#[cfg(not(loom))]
+mod commits;
 mod fake_server;
 mod fake_system;
 #[cfg(not(loom))]

@@ -235,3 +235,25 @@ fn loom_the_end_of_a_delay_wakes_a_worker() {
         clients[0].wait_for_answers(1);
     });
 }
+
+#[test]
+fn loom_putting_the_tick_off_does_not_swallow_a_ring() {
+    model(DEFAULTS, 1, |world, _| {
+        let (pool, now) = (&world.pool, world.machine.now());
+        let nap = alarm::Nap {
+            until: now + 1,
+            latest: now + SECOND,
+        };
+        pool.monitor_alarm.ring();
+        pool.monitor_alarm.sleep(nap, now);
+        let (monitor, worker) = (pool.clone(), pool.clone());
+        let threads = [
+            loom::thread::spawn(move || monitor.monitor_alarm.sleep(nap, now)),
+            loom::thread::spawn(move || worker.monitor_alarm.snooze(now, MILLISECOND, || true)),
+        ];
+        pool.wake_monitor();
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+    });
+}

@@ -20,6 +20,7 @@ fn choose(config: Config, load: Load, lanes: &[(Lane, Nanos, Nanos)]) -> Option<
             since: ago(waited),
             served_at: ago(unserved),
             has_allowance: false,
+            is_awaited: false,
         })
     });
     Policy {
@@ -131,4 +132,38 @@ fn a_thread_limit_below_the_number_of_groups_still_lets_work_run() {
         ..Load::default()
     };
     assert_eq!(choose(config, load, &[(Normal, 0, 0)]), Some(Normal));
+}
+
+#[test]
+fn commits_gather_for_a_bounded_time_and_only_while_there_is_other_work() {
+    let choose = |lanes: &[_]| choose(DEFAULTS, Load::default(), lanes);
+    assert_eq!(choose(&[(Closing, 0, 99)]), Some(Closing));
+    assert_eq!(choose(&[(Closing, 3, 99), (Normal, 0, 0)]), Some(Normal));
+    assert_eq!(choose(&[(Closing, 4, 99), (Urgent, 0, 0)]), Some(Closing));
+    for (waited, unserved, expected) in [(29, 99, Urgent), (30, 99, Closing), (2, 1, Closing)] {
+        let lanes = [
+            (Closing, waited, unserved),
+            (Urgent, 0, 0),
+            (Opening, 900, 0),
+        ];
+        assert_eq!(choose(&lanes), Some(expected), "{waited} {unserved}");
+    }
+}
+
+#[test]
+fn workers_that_have_just_blocked_hold_long_statements_back_only_while_the_cpus_are_busy() {
+    for (long_running, lately_blocked, is_admitted) in [(3, 0, true), (2, 2, false), (1, 50, true)]
+    {
+        let load = Load {
+            long_running,
+            lately_blocked,
+            ..Load::default()
+        };
+        let chosen = choose(DEFAULTS, load, &[(Long, 1, 1)]);
+        assert_eq!(
+            chosen.is_some(),
+            is_admitted,
+            "{long_running} {lately_blocked}"
+        );
+    }
 }

@@ -12,11 +12,15 @@ use crate::pool::lane::Head;
 use crate::pool::policy::{Load, Policy};
 use crate::pool::*;
 
-const STATEMENTS: [Statement; 12] = [
+const STATEMENTS: [Statement; 16] = [
     Quick,
     Quick,
     Begin,
+    Begin,
     Commit,
+    SlowCommit(Asleep),
+    SlowCommit(Asleep),
+    SlowCommit(Computing),
     Suspend,
     UnbalancedWaits,
     Reported(Wait::Other),
@@ -139,7 +143,7 @@ fn every_request_is_answered_once_whatever_the_settings() {
 
 /// The high queue is never empty, and one request runs each millisecond.
 fn flood(seed: u64) {
-    const HOGS: usize = 8;
+    const HOGS: usize = 9;
     let mut rng = Rng::with_seed(seed);
     let config = random_config(&mut rng);
     // For each lane, when it was last served, and when its requests came and must have started.
@@ -148,7 +152,7 @@ fn flood(seed: u64) {
         let opening = lanes[Lane::Opening as usize].1.len();
         for (lane, (_, queue)) in Lane::ALL.into_iter().zip(&mut lanes) {
             let arrives = if lane.is_high() {
-                queue.len() < HOGS / 2
+                queue.len() < HOGS / 3
             } else {
                 rng.u8(..20) == 0
             };
@@ -167,6 +171,7 @@ fn flood(seed: u64) {
                 since,
                 served_at: *served_at,
                 has_allowance: rng.bool(),
+                is_awaited: true,
             })
         });
         let load = Load::default();

@@ -177,6 +177,40 @@ fn a_queue_beside_many_long_statements_is_taken_for_a_flood_only_while_more_spil
 }
 
 #[test]
+fn a_flood_that_runs_into_a_mutex_does_not_get_a_thread_each() {
+    let mut world = World::new(DEFAULTS);
+    let (running, behind) = (world.clients(2), world.clients(100));
+    for client in &running {
+        world.start(client, Unreported(Computing));
+        world.ticks(5);
+    }
+    world.occupy(&behind[0]);
+    behind[1..]
+        .iter()
+        .for_each(|client| client.send(Unreported(Asleep)));
+    world.ticks(20);
+    behind[0].release();
+    world.wait_until_parked(&behind[0]);
+    eventually(|| {
+        // Only once the last to start has gone to sleep, so that no time passes unused.
+        let begun = behind
+            .iter()
+            .filter(|it| it.look(|it| it.begun > 0))
+            .count();
+        if world.workers(Role::Running) == 1 && begun == world.workers(Role::Blocked) + 2 {
+            world.ticks(1);
+        }
+        world.pool.queued(Lane::Long) > 80
+    });
+    assert!(
+        world.pool.census().total() < 16,
+        "{:?}",
+        world.pool.census()
+    );
+    world.finish();
+}
+
+#[test]
 fn an_idle_group_steals_from_a_busy_one() {
     let mut world = World::new(Config {
         groups: 2,
@@ -248,10 +282,7 @@ fn at_the_thread_limit_holders_and_newcomers_run_and_the_rest_trickle() {
     });
     assert_eq!(world.pool.count(Counter::ThreadLimitHits), 1);
     let warnings = world.shut_down();
-    assert!(
-        warnings.len() == 1 && warnings[0].contains("thread_pool_max_threads"),
-        "{warnings:?}"
-    );
+    assert!(warnings.is_empty(), "too brief to log: {warnings:?}");
 }
 
 #[test]

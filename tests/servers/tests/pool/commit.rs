@@ -4,19 +4,20 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
-use sluice_clients::Client;
-use sluice_harness::{ServerBuilder, ServerKind};
+use sluice_clients::{Client, Transport};
+use sluice_harness::{ServerBuilder, ServerKind, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
-    create_counters, endpoint, increment, pooled, pooled_clients, sum_of_counters, with_server,
-    with_traffic,
+    create_counters, endpoint, increment, pooled, pooled_client_over, pooled_clients,
+    sum_of_counters, with_server, with_traffic,
 };
 
 pub const CASES: &[Case] = cases![
     concurrent_commits_without_the_binlog_all_count,
     concurrent_commits_with_the_binlog_all_count,
     kills_among_commits_lose_no_acknowledged_write,
+    slow_commits_gather_over_any_transport_and_all_count,
 ];
 
 const WRITERS: usize = 16;
@@ -46,6 +47,40 @@ fn commit_concurrently(builder: ServerBuilder) -> Result<()> {
         let writers = pooled_clients(server, WRITERS)?;
         let rounds = with_traffic(writers, commit_twice, |traffic| traffic.wait_for_rounds(50))?;
         assert_eq!(sum_of_counters(server)?, 2 * rounds);
+        Ok(())
+    })
+}
+
+fn slow_commits_gather_over_any_transport_and_all_count(kind: ServerKind) -> Result<()> {
+    let builder = pooled(kind)
+        .tls()
+        .option("log_bin", "binlog")
+        .option("thread_pool_size", 1);
+    // However fast the disk is, a commit takes a millisecond.
+    let builder = if kind.is_mariadb() {
+        builder
+            .option("binlog_commit_wait_count", 1000)
+            .option("binlog_commit_wait_usec", 1000)
+    } else {
+        builder.option("binlog_group_commit_sync_delay", 1000)
+    };
+    with_server(builder, |server| {
+        create_counters(server, WRITERS)?;
+        let gathered = || server.status("Threadpool_gathered_commits");
+        let transact = |client: &mut Client, row| {
+            ["BEGIN", &increment(row), "COMMIT"]
+                .into_iter()
+                .try_for_each(|sql| client.execute(sql))
+        };
+        let mut rounds = 0;
+        for transport in [Transport::Plain, Transport::Tls, Transport::Compressed] {
+            let writers = (0..WRITERS).map(|_| pooled_client_over(server, transport));
+            let before = gathered()?;
+            rounds += with_traffic(writers.collect::<Result<_>>()?, transact, |_| {
+                wait_until("commits gather", || Ok(gathered()? >= before + 50))
+            })?;
+        }
+        assert_eq!(sum_of_counters(server)?, rounds);
         Ok(())
     })
 }

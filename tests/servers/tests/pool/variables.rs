@@ -39,6 +39,7 @@ const SETTINGS: &[(&str, u64, u64)] = &[
     ("connection_report_interval", 60, 0),
     ("high_prio_tickets", 5, 0),
     ("transaction_delay", 1, 0),
+    ("spin_wait", 0, 50),
     ("enabled", 1, 1),
     ("max_active_query_threads", 9, 0),
     ("dedicated_listener", 1, 0),

@@ -126,6 +126,7 @@ fn reaching_the_thread_limit_is_logged_once_and_counted_each_time(kind: ServerKi
     for _ in 0..3 {
         let mut blockade = Blockade::table_lock(&fixture.endpoint, WAITERS)?;
         fill(&fixture, &mut blockade)?;
+        wait_until("the limit is logged", || Ok(warnings() > 0))?;
         blockade.end()?;
         fixture.wait_until_at_rest()?;
         assert_eq!(warnings(), 1);
