@@ -20,7 +20,7 @@ struct Case {
     sighting: Sighting,
     cpu_when_blocked: Nanos,
     interval: Nanos,
-    /// Its place among those that blocked amid long statements.
+    /// Its place among those that blocked amid long statements, other than for a slow client.
     entry: Option<Entry>,
 }
 
@@ -32,7 +32,8 @@ impl FollowUps {
     pub fn add(&mut self, pool: &Pool, group: &Arc<Group>, sighting: &Sighting, now: Nanos) {
         let mut sighting = sighting.clone();
         sighting.role = Role::Blocked;
-        let is_amid_long = sighting.job.is_long || pool.gauges.spills.are_fresh(now);
+        let is_amid_long = (sighting.job.is_long || pool.gauges.spills.are_fresh(now))
+            && !sighting.job.connection.session.is_at_socket();
         let cpu_when_blocked = sighting.probe().cpu_time();
         self.schedule(
             Case {

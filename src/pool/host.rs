@@ -26,6 +26,11 @@ pub trait Session: Send + Sync {
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd));
     /// Whether the command in progress streams for ever. Called from any thread at any time.
     fn is_resident(&self) -> bool;
+    /// Whether it is reading from or writing to its client, where the server does not report that
+    /// wait. Called from any thread at any time.
+    fn is_at_socket(&self) -> bool {
+        false
+    }
     /// The server's connection id, or 0 until it has one. Called from any thread at any time.
     fn id(&self) -> u64;
 }

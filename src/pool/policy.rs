@@ -191,7 +191,7 @@ impl Policy {
     /// square root of their length.
     fn admits_long(&self, head: Head) -> bool {
         let each_group = (self.long_or_blocked() / self.config.groups) as Nanos;
-        // The first keeps the CPUs busy if the blocked ones are waiting for their clients.
+        // The first keeps the CPUs busy if the blocked ones are waiting for something else.
         self.load.long_running < self.long_limit() / 2
             || self.long_or_blocked() < self.long_limit()
             || self.elapsed(head.since.max(head.served_at)) >= LONG_PATIENCE * each_group.pow(2)

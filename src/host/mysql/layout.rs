@@ -4,7 +4,7 @@
 //! logs what is lost.
 
 use std::ffi::c_uint;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use super::api::Api;
 use super::idle::IdleWait;
@@ -129,6 +129,16 @@ impl Layout {
             // SAFETY: an aligned field of the THD, which the server itself reads from other threads.
             let command = unsafe { AtomicU32::from_ptr(thd.byte_add(offset).cast()) };
             RESIDENT_COMMANDS.contains(&command.load(Relaxed))
+        })
+    }
+
+    /// # Safety
+    /// The THD must be alive.
+    pub unsafe fn is_at_socket(&self, thd: Thd) -> bool {
+        self.net.is_some_and(|net| {
+            // SAFETY: a field of the THD, which the server itself reads from other threads.
+            let reading = unsafe { AtomicU8::from_ptr(thd.byte_add(net + NET_READING).cast()) };
+            reading.load(Relaxed) != 0
         })
     }
 

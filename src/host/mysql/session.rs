@@ -91,6 +91,12 @@ impl Session for MySqlSession {
         matches!(*stage, Stage::Open(objects) if unsafe { self.server.is_resident(objects.thd) })
     }
 
+    fn is_at_socket(&self) -> bool {
+        let stage = self.stage.lock();
+        // SAFETY: the lock keeps the THD alive.
+        matches!((*stage, self.server.layout.get()), (Stage::Open(objects), Some(layout)) if unsafe { layout.is_at_socket(objects.thd) })
+    }
+
     fn id(&self) -> u64 {
         self.id.load(Relaxed)
     }

@@ -52,10 +52,7 @@ fn commit_concurrently(builder: ServerBuilder) -> Result<()> {
 }
 
 fn slow_commits_gather_over_any_transport_and_all_count(kind: ServerKind) -> Result<()> {
-    let builder = pooled(kind)
-        .tls()
-        .option("log_bin", "binlog")
-        .option("thread_pool_size", 1);
+    let builder = pooled(kind).tls().option("log_bin", "binlog");
     // However fast the disk is, a commit takes a millisecond.
     let builder = if kind.is_mariadb() {
         builder
@@ -65,6 +62,7 @@ fn slow_commits_gather_over_any_transport_and_all_count(kind: ServerKind) -> Res
         builder.option("binlog_group_commit_sync_delay", 1000)
     };
     with_server(builder, |server| {
+        server.set_global("thread_pool_size", 1)?;
         create_counters(server, WRITERS)?;
         let gathered = || server.status("Threadpool_gathered_commits");
         let transact = |client: &mut Client, row| {

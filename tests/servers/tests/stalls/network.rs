@@ -3,15 +3,16 @@
 use anyhow::{Context, Result};
 use sluice_clients::{
     Client, Transport,
-    trouble::{Partial, Trouble, Unread},
+    trouble::{Hogs, Partial, Trouble, Unread},
 };
-use sluice_harness::ServerKind;
+use sluice_harness::{ServerKind, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::fixture::Fixture;
 
 pub const CASES: &[Case] = cases![
     half_sent_packets_hold_up_nobody,
+    half_sent_packets_behind_long_statements_are_no_flood,
     unread_results_hold_up_nobody,
     two_commands_in_one_write_are_both_answered,
     two_commands_in_one_compressed_packet_are_both_answered,
@@ -24,6 +25,21 @@ fn half_sent_packets_hold_up_nobody(kind: ServerKind) -> Result<()> {
     partial.begin()?;
     fixture.check_responsive(&mut bystander)?;
     partial.end()?;
+    fixture.wait_until_at_rest()
+}
+
+fn half_sent_packets_behind_long_statements_are_no_flood(kind: ServerKind) -> Result<()> {
+    let fixture = Fixture::start(kind)?;
+    let mut hogs = Hogs::new(&fixture.endpoint, 2)?;
+    let mut partial = Partial::new(&fixture.endpoint)?;
+    hogs.begin()?;
+    partial.begin()?;
+    wait_until("every slow client has a thread", || {
+        assert_eq!(fixture.count("queued_long")?, 0);
+        Ok(fixture.count("waiting_threads")? >= Partial::CLIENTS as u64)
+    })?;
+    partial.end()?;
+    hogs.end()?;
     fixture.wait_until_at_rest()
 }
 

@@ -38,7 +38,12 @@ fn shutdown_ends_idle_queued_running_and_half_logged_in_clients(kind: ServerKind
         .try_for_each(|trouble| trouble.begin())?;
     fixture.wait_for_at_least("thread_limit_hits", 1)?;
     wait_until("statements are queued", || {
-        Ok(fixture.count("queued_low")? + fixture.count("queued_high")? > 0)
+        let queues = ["queued_high", "queued_low", "queued_long"];
+        Ok(queues
+            .map(|name| fixture.count(name))
+            .into_iter()
+            .sum::<Result<u64>>()?
+            > 0)
     })?;
 
     let mut operator = fixture.client()?;
