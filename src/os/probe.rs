@@ -39,6 +39,15 @@ impl Probe for ThreadProbe {
         time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
     }
 
+    fn sleeps(&self) -> u64 {
+        // SAFETY: all zeros is a valid `rusage`, and it is writable. A failure leaves it so.
+        unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            usage.ru_nvcsw as u64
+        }
+    }
+
     fn is_runnable(&self) -> Option<bool> {
         // "id (name) state ...": the name is at most 15 bytes and may hold a parenthesis.
         let mut start = [0; 64];

@@ -7,7 +7,7 @@ use super::gauges::Gauges;
 use super::group::Group;
 use super::history::History;
 use super::host::{Session, Task};
-use super::lane::{Lane, Ticket};
+use super::lane::{Forecast, Lane, Ticket};
 use super::policy::Policy;
 use super::recent::Entry;
 use super::stats::Counter;
@@ -111,14 +111,18 @@ impl Connection {
             return None;
         }
         let size = || state.home.group.poller.unread_bytes(state.home.socket?);
-        let will_block = policy.config.adaptive
-            && state.lane == Lane::Urgent
-            && state.history.expects_slow_commit(size);
+        let forecast = if policy.config.adaptive {
+            state
+                .history
+                .forecast(state.lane, &state.home.group.commit_size, size)
+        } else {
+            Forecast::None
+        };
         // Others may soon want a contended connection's rows.
-        let gathers = will_block && !state.history.is_contended();
+        let gathers = forecast == Forecast::SlowCommit && !state.history.is_contended();
         let lane = if gathers { Lane::Closing } else { state.lane };
         Some(Ticket {
-            will_block,
+            forecast,
             ..self.queue(state, Task::Request, lane, policy.now)
         })
     }
@@ -137,7 +141,7 @@ impl Connection {
             lane,
             queued_at: now,
             idle_since: std::mem::replace(&mut state.since, now),
-            will_block: false,
+            forecast: Forecast::None,
         }
     }
 }

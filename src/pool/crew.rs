@@ -83,6 +83,8 @@ pub struct Job {
     pub active_since: Nanos,
     /// It returns to `Role::Long` after a wait.
     pub is_long: bool,
+    /// It started as `Role::Blocked` and returns to that, until the monitor takes an interest.
+    pub is_unwatched: bool,
     pub conduct: Conduct,
     /// The last that the server reported.
     pub wait: Option<Wait>,
@@ -203,13 +205,19 @@ impl Crew {
             connection,
             active_since: now,
             is_long: role == Role::Long,
+            is_unwatched: role == Role::Blocked,
             conduct: Conduct::default(),
             wait: None,
         });
         self.assign(key, role);
     }
 
-    /// `seat_or_rest` must follow.
+    /// Gives up the seat to wait for one connection. `start` or `seat_or_rest` must follow.
+    pub fn stay(&mut self, key: usize) {
+        self.assign(key, Role::Blocked);
+    }
+
+    /// `seat_or_rest` or `stay` must follow.
     pub fn finish(&mut self, key: usize) -> Conduct {
         self.members[key]
             .job
@@ -224,6 +232,7 @@ impl Crew {
         let Some(job) = &mut member.job else { return };
         job.wait = Some(wait);
         job.conduct.blocked = true;
+        job.conduct.waited_for_other |= !wait.is_for_commit();
         job.conduct.waited_for_row |= wait == Wait::RowLock;
         let is_resident = wait == Wait::Resident || member.role == Role::Resident;
         self.assign(
@@ -240,7 +249,11 @@ impl Crew {
         let member = &mut self.members[key];
         if let (Role::Waiting, Some(job)) = (member.role, &mut member.job) {
             job.active_since = now;
-            let role = if job.is_long { Role::Long } else { Role::Guest };
+            let role = match (job.is_long, job.is_unwatched) {
+                (true, _) => Role::Long,
+                (_, true) => Role::Blocked,
+                _ => Role::Guest,
+            };
             self.assign(key, role);
         }
     }
@@ -257,6 +270,7 @@ impl Crew {
         let Some(job) = &mut self.members[key].job else {
             return;
         };
+        job.is_unwatched = false;
         if role == Role::Long {
             job.is_long = true;
             job.conduct.ran_long = true;

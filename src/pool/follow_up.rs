@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Pool;
-use super::crew::Role;
+use super::crew::{Job, Role};
 use super::group::Group;
 use super::observer::LONG_AFTER;
 use super::recent::Entry;
@@ -14,6 +14,7 @@ use super::time::{MILLISECOND, Nanos, SECOND};
 
 const FIRST_INTERVAL: Nanos = 2 * MILLISECOND;
 const LAST_INTERVAL: Nanos = SECOND;
+const OVERDUE_AFTER: Nanos = 100 * MILLISECOND;
 
 struct Case {
     group: Arc<Group>,
@@ -45,6 +46,26 @@ impl FollowUps {
             },
             now,
         );
+    }
+
+    /// Takes on the requests that started without a seat, and have lasted longer than expected.
+    pub fn adopt_overdue(&mut self, pool: &Arc<Pool>, group: &Arc<Group>, now: Nanos) {
+        if group.census().of(Role::Blocked) == 0 {
+            return;
+        }
+        let is_overdue = |job: &Job| job.is_unwatched && now >= job.active_since + OVERDUE_AFTER;
+        let overdue: Vec<_> = group.inspect(|state| {
+            let members = state.crew.members();
+            let wanted = members.filter(|(_, it)| {
+                it.role() == Role::Blocked && it.job.as_ref().is_some_and(is_overdue)
+            });
+            wanted.filter_map(Sighting::of).collect()
+        });
+        for sighting in overdue {
+            if sighting.reclassify(pool, group, Role::Blocked) {
+                self.add(pool, group, &sighting, now);
+            }
+        }
     }
 
     pub fn check_due(&mut self, pool: &Arc<Pool>, now: Nanos) {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use crossbeam_utils::CachePadded;
 use slab::Slab;
 
+use super::commit_guess::CommonSize;
 use super::connection::{Connection, Home};
 use super::crew::{Census, Crew, Order, Recruit, Role};
 use super::host::{Poller, ThreadKind};
@@ -24,6 +25,7 @@ pub struct Group {
     pub poller: Box<dyn Poller>,
     pub lanes: [Queue; Lane::PER_GROUP],
     pub counters: Counters,
+    pub commit_size: CommonSize,
     /// Workers in a blocking poll, or about to be.
     sleepers: AtomicUsize,
     /// A copy of the crew's census, so that reading status takes no lock.
@@ -52,6 +54,7 @@ impl Group {
             poller,
             lanes: std::array::from_fn(|_| Queue::new()),
             counters: Counters::default(),
+            commit_size: CommonSize::default(),
             sleepers: AtomicUsize::new(0),
             roles: Default::default(),
             state: CachePadded::default(),

@@ -1,11 +1,13 @@
 //! What a connection's past says about the lane for its next request.
 
-use super::commit_guess::CommitGuess;
+use super::commit_guess::{CommitGuess, CommonSize};
 use super::host::{Idle, Priority};
-use super::lane::Lane;
+use super::lane::{Forecast, Lane};
 
 /// Short transactions in a row that earn a connection the benefit of the doubt.
 const TRUSTED: i8 = 4;
+const KEEPS_BLOCKING: i8 = 2;
+const STAY_BACKOFF: i8 = 16;
 const CONTENTION_MEMORY: u8 = 64;
 /// Enough for a client's own opening statements, and for an operator to undo a delay.
 const UNDELAYED_REQUESTS: u8 = 4;
@@ -15,9 +17,13 @@ const UNDELAYED_REQUESTS: u8 = 4;
 pub struct Conduct {
     pub ran_long: bool,
     pub blocked: bool,
+    /// The server reported a wait that is no part of a commit.
+    pub waited_for_other: bool,
     pub waited_for_row: bool,
     /// It took long enough to have waited for the disk, and did not spend that time computing.
     pub was_slow: bool,
+    /// It was slow, and is known to have slept rather than waited for a CPU.
+    pub slept: bool,
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +42,11 @@ pub struct History {
     /// Turns in a row that it has had in the high queue as a holder.
     tickets_used: u32,
     request_was_slow: bool,
-    commit: CommitGuess,
+    last_was_slow: bool,
+    /// Statements in a row that slept, up to `KEEPS_BLOCKING`; negative after two stays in vain.
+    sleeps: i8,
+    kept_worker_waiting: bool,
+    pub commit: CommitGuess,
 }
 
 impl History {
@@ -61,8 +71,15 @@ impl History {
         self.last_was_transaction =
             std::mem::replace(&mut self.is_in_transaction, transaction_goes_on);
         let was_slow = std::mem::take(&mut self.request_was_slow);
+        let is_alone = !transaction_goes_on && !self.last_was_transaction;
+        self.last_was_slow = was_slow && is_alone && !conduct.waited_for_other;
+        self.sleeps = if conduct.slept && is_alone {
+            (self.sleeps + 1).min(KEEPS_BLOCKING)
+        } else {
+            self.sleeps.min(0)
+        };
         if transaction_goes_on {
-            return self.commit.transaction_goes_on();
+            return;
         }
         if self.last_was_transaction {
             self.commit.transaction_ended(was_slow);
@@ -75,9 +92,36 @@ impl History {
         };
     }
 
-    /// Whether the request that has just arrived is a commit that will wait for the disk.
-    pub fn expects_slow_commit(&mut self, size: impl FnOnce() -> Option<u32>) -> bool {
-        self.is_in_transaction && self.commit.is_slow_commit(size)
+    /// For the request that has just arrived.
+    pub fn forecast(
+        &mut self,
+        lane: Lane,
+        common: &CommonSize,
+        size: impl FnOnce() -> Option<u32>,
+    ) -> Forecast {
+        if self.is_in_transaction
+            && lane == Lane::Urgent
+            && self.commit.is_slow_commit(common, size)
+        {
+            Forecast::SlowCommit
+        } else if self.keeps_blocking() {
+            Forecast::Sleeps
+        } else if self.last_was_slow {
+            Forecast::MaySleep
+        } else {
+            Forecast::None
+        }
+    }
+
+    pub fn keeps_blocking(&self) -> bool {
+        self.sleeps == KEEPS_BLOCKING && !self.is_contended()
+    }
+
+    /// One pause is forgiven.
+    pub fn note_stay(&mut self, has_come: bool) {
+        if std::mem::replace(&mut self.kept_worker_waiting, !has_come) && !has_come {
+            self.sleeps = -STAY_BACKOFF;
+        }
     }
 
     pub fn is_contended(&self) -> bool {
@@ -118,8 +162,10 @@ mod tests {
     const SHORT: Conduct = Conduct {
         ran_long: false,
         blocked: false,
+        waited_for_other: false,
         waited_for_row: false,
         was_slow: false,
+        slept: false,
     };
     const LONG: Conduct = Conduct {
         ran_long: true,

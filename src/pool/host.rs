@@ -52,6 +52,8 @@ pub trait Poller: Send + Sync {
     fn poll(&self, tokens: &mut Vec<u64>, most: usize, patience: Patience) -> io::Result<()>;
     /// Only a hint: the socket may have been closed since it was armed.
     fn unread_bytes(&self, socket: RawFd) -> Option<u32>;
+    /// Whether a socket that is not armed has input, or is closed, within the limit.
+    fn wait_for(&self, socket: RawFd, limit: Nanos) -> bool;
     /// Makes one call of `poll`, present or future, return.
     fn interrupt(&self);
 }
@@ -76,6 +78,8 @@ pub trait Timer: Send + Sync {
 /// A view of one thread from another.
 pub trait Probe: Send + Sync {
     fn cpu_time(&self) -> Nanos;
+    /// How often it has gone to sleep. Only the thread itself may ask.
+    fn sleeps(&self) -> u64;
     /// Running or waiting for a CPU; `None` if the system does not say.
     fn is_runnable(&self) -> Option<bool>;
 }
@@ -143,6 +147,10 @@ pub enum Wait {
 
 impl Wait {
     pub const COUNT: usize = Wait::Resident as usize + 1;
+
+    pub fn is_for_commit(self) -> bool {
+        matches!(self, Wait::Binlog | Wait::GroupCommit | Wait::Sync)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

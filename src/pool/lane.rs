@@ -70,8 +70,18 @@ pub struct Ticket {
     pub queued_at: Nanos,
     /// When the connection's last request ended.
     pub idle_since: Nanos,
-    /// It is expected to block without saying so, and to use little CPU.
-    pub will_block: bool,
+    pub forecast: Forecast,
+}
+
+/// What a connection's past says of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Forecast {
+    None,
+    /// Worth measuring whether it does.
+    MaySleep,
+    /// Its last statements all did. This and the next use little CPU, and so need no seat.
+    Sleeps,
+    SlowCommit,
 }
 
 /// What policy needs to know of a lane that is not empty.

@@ -175,8 +175,9 @@ impl Pool {
         self.forget(connection);
     }
 
-    fn end_transaction(&self, state: &mut State) {
+    pub(super) fn end_transaction(&self, state: &mut State) {
         self.gauges.end_transaction(state.transaction.take());
+        state.history.commit.share(&state.home.group.commit_size);
         if let Some(lane) = state.paced_by.take() {
             state.home.group.lanes[lane as usize].allowance.earn();
             state.home.group.counters.add(Counter::PacedEnds);

@@ -10,6 +10,7 @@ mod crew;
 mod delay;
 mod dispatch;
 mod effort;
+mod errand;
 mod follow_up;
 mod gauges;
 mod group;
@@ -30,6 +31,7 @@ mod seating;
 mod sighting;
 mod spills;
 mod stats;
+mod stay;
 mod sync;
 #[cfg(test)]
 mod tests;

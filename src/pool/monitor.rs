@@ -60,9 +60,11 @@ impl Monitor {
         let is_draining = pool.is_drained();
         if now >= self.tidy_at || is_draining {
             // Also for groups that are no longer watched.
-            self.patrols
-                .iter_mut()
-                .for_each(|patrol| patrol.follow_ups.check_due(pool, now));
+            for group in pool.groups() {
+                let follow_ups = &mut self.patrol(group.index).follow_ups;
+                follow_ups.check_due(pool, now);
+                follow_ups.adopt_overdue(pool, group, now);
+            }
             tidy(pool, &policy, is_draining);
             pool.report_if_due(&policy);
             self.tidy_at = now + TIDY_EVERY;
@@ -100,6 +102,13 @@ impl Monitor {
         })
     }
 
+    fn patrol(&mut self, group: usize) -> &mut Patrol {
+        if self.patrols.len() <= group {
+            self.patrols.resize_with(group + 1, Patrol::default);
+        }
+        &mut self.patrols[group]
+    }
+
     fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) -> Revisit {
         let mut soonest = None;
         for group in pool
@@ -107,10 +116,7 @@ impl Monitor {
             .iter_from(0)
             .filter_map(|index| pool.group(index))
         {
-            if self.patrols.len() <= group.index {
-                self.patrols.resize_with(group.index + 1, Patrol::default);
-            }
-            let wanted = self.patrols[group.index].visit(pool, group, policy);
+            let wanted = self.patrol(group.index).visit(pool, group, policy);
             soonest = Some(wanted.min(soonest.unwrap_or(wanted)));
         }
         if pool.logins.lack_threads() {

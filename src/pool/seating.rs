@@ -6,7 +6,7 @@
 use super::policy::Policy;
 use super::time::{MILLISECOND, Nanos};
 
-const MAX_SEATS: usize = 96;
+pub const MAX_SEATS: usize = 96;
 /// Seats go an eighth at a time: quickly while they compete for the CPU, slowly while they are free.
 const NARROW_WHEN_BUSY: Nanos = 20 * MILLISECOND;
 const NARROW_WHEN_FREE: Nanos = 500 * MILLISECOND;

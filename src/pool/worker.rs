@@ -4,36 +4,32 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::Pool;
-use super::crew::{Crew, Order, Role, Worker};
+use super::crew::{Crew, Order, Worker};
 use super::group::Group;
-use super::host::{Outcome, Patience, Probe, Task, Wait};
-use super::lane::{Lane, Ticket};
-use super::observer::LONG_AFTER;
-use super::patrol::put_off_visit;
+use super::host::{Patience, Probe, Wait};
+use super::lane::{Forecast, Lane, Ticket};
 use super::policy::{Choice, Policy};
 use super::recent::Entry;
 use super::stats::Counter;
 use super::sync::thread_local;
-use super::time::{MICROSECOND, MILLISECOND, Nanos};
+use super::time::{MILLISECOND, Nanos};
+use super::{Pool, errand};
 
 /// A busy worker compares queues with another group once in this many requests.
 const BALANCE_EVERY: usize = 8;
-/// A commit that is quicker is not worth waking another worker for.
-const DISK_WAIT: Nanos = 150 * MICROSECOND;
-/// By now other work has pushed a session out of the CPU's nearest caches.
-const COLD_AFTER: Nanos = 3 * MILLISECOND;
 
 /// A worker's place in the pool.
-struct Post {
-    pool: Arc<Pool>,
-    group: Arc<Group>,
+pub struct Post {
+    pub pool: Arc<Pool>,
+    pub group: Arc<Group>,
     key: usize,
     row_wait: Cell<Option<Entry>>,
+    /// Its request started as `Role::Blocked`, and has reported only the waits that were expected.
+    pub is_blocked: Cell<bool>,
 }
 
 impl Post {
-    fn change<R>(&self, edit: impl FnOnce(&mut Crew, usize) -> R) -> R {
+    pub fn change<R>(&self, edit: impl FnOnce(&mut Crew, usize) -> R) -> R {
         self.group
             .change(&self.pool, |state| edit(&mut state.crew, self.key))
     }
@@ -54,7 +50,7 @@ impl Post {
         self.row_wait.set(Some(row_waits.begin(now)));
     }
 
-    fn end_row_wait(&self) {
+    pub fn end_row_wait(&self) {
         if let Some(entry) = self.row_wait.take() {
             self.pool
                 .gauges
@@ -94,12 +90,19 @@ pub fn begin_wait(wait: Wait) {
             post.begin_row_wait();
         }
         post.group.counters.add_wait(wait);
-        post.change(|crew, key| crew.begin_wait(key, wait));
+        post.is_blocked
+            .set(post.is_blocked.get() && wait.is_for_commit());
+        if !post.is_blocked.get() {
+            post.change(|crew, key| crew.begin_wait(key, wait));
+        }
     });
 }
 
 pub fn end_wait() {
     if_worker(|post| {
+        if post.is_blocked.get() {
+            return;
+        }
         post.end_row_wait();
         let now = post.pool.system.now();
         post.change(|crew, key| crew.end_wait(key, now));
@@ -112,6 +115,7 @@ pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) 
         group,
         key,
         row_wait: Cell::new(None),
+        is_blocked: Cell::new(false),
     });
     POST.with(|own| own.replace(Some(post.clone())));
     post.group.counters.add(Counter::ThreadsStarted);
@@ -181,7 +185,7 @@ impl Shift<'_> {
                 && let Some(task) = ticket.claim(&pool.gauges, &policy)
             {
                 pool.share_backlog(group, &policy);
-                is_seated = self.serve(task, ticket, &mut policy);
+                is_seated = errand::run(self.post, self.probe, task, ticket, &mut policy);
             }
         }
         // Our leaving may have lifted a limit, or used up a wake-up meant for a sleeper.
@@ -243,10 +247,8 @@ impl Shift<'_> {
             let own_queue = group.lanes.get(ticket.lane as usize);
             if is_alone && own_queue.is_some_and(|queue| queue.allowance.has_any()) {
                 // With nothing else to do, handing the seat on would be for nothing.
-                lone = Some(Ticket {
-                    will_block: false,
-                    ..ticket
-                });
+                let forecast = ticket.forecast.min(Forecast::MaySleep);
+                lone = Some(Ticket { forecast, ..ticket });
             } else {
                 pool.enqueue(group, ticket);
             }
@@ -283,56 +285,5 @@ impl Shift<'_> {
             self.picks += 1;
         }
         pool.take(group, choice, policy)
-    }
-
-    /// Brings `policy` up to date, and returns whether the worker still has a seat.
-    fn serve(&self, task: Task, ticket: Ticket, policy: &mut Policy) -> bool {
-        let Post { pool, group, .. } = self.post;
-        let Ticket {
-            connection,
-            lane,
-            queued_at,
-            idle_since,
-            will_block,
-            ..
-        } = ticket;
-        let is_long = lane == Lane::Long;
-        let role = match (is_long, will_block) {
-            (true, _) => Role::Long,
-            (_, true) => Role::Blocked,
-            _ => Role::Running,
-        };
-        if policy.elapsed(idle_since) >= COLD_AFTER {
-            connection.session.prefetch();
-        }
-        let started_at = policy.now;
-        group.counters.add_request(policy.elapsed(queued_at));
-        self.post
-            .change(|crew, key| crew.start(key, connection.clone(), role, policy.now));
-        put_off_visit(pool, policy);
-        let cpu_before = (role != Role::Running).then(|| self.probe.cpu_time());
-        let outcome = pool.catch_panic(|| connection.session.serve(task));
-
-        self.post.end_row_wait();
-        *policy = pool.policy();
-        let (mut conduct, is_seated) = self
-            .post
-            .change(|crew, key| (crew.finish(key), crew.seat_or_rest(key, policy)));
-        let computed = cpu_before.map_or(conduct.ran_long, |before| {
-            self.probe.cpu_time().saturating_sub(before) >= LONG_AFTER
-        });
-        let is_suspended = matches!(outcome, Some(Outcome::Suspended));
-        conduct.was_slow = !computed && (is_suspended || policy.elapsed(started_at) >= DISK_WAIT);
-        if is_long {
-            conduct.ran_long = computed;
-        } else if !computed {
-            pool.gauges.spills.note_short();
-        }
-        pool.settle(&connection, outcome, Some(conduct), policy);
-        if policy.at_limit() || is_long {
-            // This request's end may have made room for the next.
-            *policy = pool.policy();
-        }
-        is_seated
     }
 }

@@ -5,11 +5,13 @@ use super::fake_system::Activity::{self, Asleep, Computing, Preempted};
 use super::rig::eventually;
 use crate::pool::*;
 
-/// Runs a transaction with a slow commit, and leaves the client in its next.
+/// Runs two transactions with slow commits, and leaves the client in its next.
 fn teach(world: &World, client: &Client) {
     world.run(client, Begin);
-    world.start(client, SlowCommit(Asleep));
-    finish_slowly(world, client);
+    for _ in 0..2 {
+        world.start(client, SlowCommit(Asleep));
+        finish_slowly(world, client);
+    }
 }
 
 fn finish_slowly(world: &World, client: &Client) {
@@ -59,7 +61,7 @@ fn no_commit_is_kept_back_while_anyone_waits_for_a_row() {
         reader.send(Unreported(Preempted));
         writer.send(Commit);
     });
-    writer.wait_for_answers(4);
+    writer.wait_for_answers(6);
     assert_eq!(world.pool.count(Counter::GatheredCommits), 1);
     world.finish();
 }
@@ -74,7 +76,7 @@ fn gathered(config: Config, activity: Activity) -> u64 {
             reader.send(Quick);
             writer.send(SlowCommit(activity));
         });
-        writer.wait_for(|dialogue| dialogue.begun > done);
+        writer.wait_for(|dialogue| dialogue.begun > done + 1);
         if activity == Computing {
             world.ticks(5);
         }

@@ -145,6 +145,10 @@ impl Client {
         self.release.send(());
     }
 
+    pub fn pause(&self) {
+        self.socket.pause();
+    }
+
     /// As on MySQL, the socket reports nothing.
     pub fn kill(&self, pool: &Arc<Pool>) {
         let mut dialogue = self.dialogue.lock();
@@ -419,6 +423,7 @@ impl World {
         for client in &self.clients {
             client.kill(&self.pool);
             client.release();
+            client.pause();
         }
         self.pool.set_serving(false);
         let start = std::time::Instant::now();

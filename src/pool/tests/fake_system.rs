@@ -45,6 +45,7 @@ pub struct Calls {
     pub polls: AtomicU64,
     pub interrupts: AtomicU64,
     pub probes: AtomicU64,
+    pub stays: AtomicU64,
 }
 
 #[derive(Default)]
@@ -81,12 +82,13 @@ impl Machine {
 }
 
 #[derive(Default)]
-pub struct Socket(Mutex<SocketState>);
+pub struct Socket(Mutex<SocketState>, Condvar);
 
 #[derive(Default)]
 struct SocketState {
     /// The size of each request.
     unread: VecDeque<u32>,
+    is_paused: bool,
     armed: Option<(Arc<Events>, u64)>,
 }
 
@@ -99,9 +101,15 @@ impl Socket {
         self.update(|state| _ = state.unread.pop_front().unwrap());
     }
 
+    /// Ends a worker's stay as if its time had run out, or else the next one.
+    pub fn pause(&self) {
+        self.update(|state| state.is_paused = true);
+    }
+
     fn update(&self, edit: impl FnOnce(&mut SocketState)) {
         let mut state = self.0.lock();
         edit(&mut state);
+        self.1.notify_one();
         let has_data = !state.unread.is_empty();
         if let Some((events, token)) = state.armed.take_if(|_| has_data) {
             events.post(Some(token));
@@ -162,6 +170,16 @@ impl Poller for FakePoller {
         Some(self.machine.socket(socket).0.lock().unread.iter().sum())
     }
 
+    fn wait_for(&self, socket: RawFd, _: Nanos) -> bool {
+        let socket = self.machine.socket(socket);
+        self.machine.calls.stays.fetch_add(1, Relaxed);
+        let mut state = socket.0.lock();
+        while state.unread.is_empty() && !std::mem::take(&mut state.is_paused) {
+            state = socket.1.wait(state, None);
+        }
+        !state.unread.is_empty()
+    }
+
     fn interrupt(&self) {
         self.machine.calls.interrupts.fetch_add(1, Relaxed);
         self.events.post(None);
@@ -207,6 +225,7 @@ struct Timesheet {
     activity: Activity,
     since: Nanos,
     cpu_before: Nanos,
+    sleeps: u64,
 }
 
 #[derive(Clone)]
@@ -223,7 +242,9 @@ thread_local! {
 pub fn appear(activity: Activity) {
     if let Some(probe) = PROBE.with(|probe| probe.borrow().clone()) {
         let (cpu_before, since) = (probe.cpu_time(), probe.machine.now());
+        let sleeps = probe.sleeps() + u64::from(activity == Activity::Asleep);
         *probe.sheet.lock().unwrap() = Timesheet {
+            sleeps,
             activity,
             since,
             cpu_before,
@@ -242,6 +263,10 @@ impl Probe for FakeProbe {
             } else {
                 0
             }
+    }
+
+    fn sleeps(&self) -> u64 {
+        self.sheet.lock().unwrap().sleeps
     }
 
     fn is_runnable(&self) -> Option<bool> {

@@ -22,3 +22,5 @@ mod scale;
 mod scheduling;
 #[cfg(not(loom))]
 mod settings;
+#[cfg(not(loom))]
+mod stays;

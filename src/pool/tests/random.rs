@@ -52,6 +52,7 @@ fn random_config(rng: &mut Rng) -> Config {
 /// Lets whatever the client is in the middle of go on.
 fn nudge(world: &World, client: &Client) {
     client.release();
+    client.pause();
     if client.look(|dialogue| dialogue.awaits_resume()) {
         client.resume(&world.pool);
     }
@@ -91,7 +92,12 @@ fn run(seed: u64) {
                 world.tick(MILLISECOND);
                 world.pool.set_serving(true);
             }
-            3..25 => drop(world.tick(MILLISECOND)),
+            3 => {
+                // Enough in a row for a worker to stay.
+                (0..6).for_each(|_| client.send(Unreported(Asleep)));
+                *sent += 6;
+            }
+            4..25 => drop(world.tick(MILLISECOND)),
             25..50 => {
                 client.send(rng.choice(STATEMENTS).unwrap());
                 *sent += 1;

@@ -17,6 +17,7 @@ pub const CASES: &[Case] = cases![
     concurrent_commits_without_the_binlog_all_count,
     concurrent_commits_with_the_binlog_all_count,
     kills_among_commits_lose_no_acknowledged_write,
+    kills_among_logged_commits_lose_no_acknowledged_write,
     slow_commits_gather_over_any_transport_and_all_count,
 ];
 
@@ -84,8 +85,17 @@ fn slow_commits_gather_over_any_transport_and_all_count(kind: ServerKind) -> Res
 }
 
 fn kills_among_commits_lose_no_acknowledged_write(kind: ServerKind) -> Result<()> {
+    kill_among_commits(pooled(kind).arg("--skip-log-bin"))
+}
+
+/// These block every time, so each writer's worker stays with it.
+fn kills_among_logged_commits_lose_no_acknowledged_write(kind: ServerKind) -> Result<()> {
+    kill_among_commits(pooled(kind).option("log_bin", "binlog"))
+}
+
+fn kill_among_commits(builder: ServerBuilder) -> Result<()> {
     const KILLS: usize = 150;
-    with_server(pooled(kind).arg("--skip-log-bin"), |server| {
+    with_server(builder, |server| {
         create_counters(server, WRITERS)?;
         let writers = pooled_clients(server, WRITERS)?;
         let ids: Vec<_> = writers.iter().map(|w| AtomicU32::new(w.id())).collect();

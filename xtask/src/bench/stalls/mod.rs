@@ -64,7 +64,7 @@ pub struct Options {
     patience: Duration,
 
     /// Turns of 0.2 s that each contender takes in the semisync case
-    #[arg(long, default_value = "60", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(long, default_value = "100", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: usize,
 }
 
