@@ -151,17 +151,22 @@ fn galera_ports() -> Result<[Port; 2]> {
 
 fn galera_aborts_idle_and_running_transactions(kind: ServerKind) -> Result<()> {
     let ports = [galera_ports()?, galera_ports()?];
-    let start = |ports, peer, load| -> Result<Server> {
+    let start = |ports, peer| -> Result<Server> {
         let node = galera_node(kind, ports, peer)?;
-        let node = node.vendor_pool().load(load).start()?;
+        let node = node.vendor_pool().load(Load::NotLoaded).start()?;
         wait_until("the node has joined", || {
-            Ok(node.status_text("wsrep_local_state_comment")?.as_deref() == Some("Synced"))
+            Ok(
+                node.status_text("wsrep_local_state_comment")?.as_deref() == Some("Synced")
+                    && node.status_text("wsrep_ready")?.as_deref() == Some("ON"),
+            )
         })?;
         Ok(node)
     };
+    let first = start(&ports[0], None)?;
+    // Not before: a node that has yet to join refuses INSTALL.
+    first.install_plugin()?;
     // The second loads the plugin at start-up, from the table that it is sent with the rest.
-    let first = start(&ports[0], None, Load::Live)?;
-    let second = start(&ports[1], Some(&ports[0][0]), Load::NotLoaded)?;
+    let second = start(&ports[1], Some(&ports[0][0]))?;
     create_counters(&first, ROWS)?;
     wait_until_all_have(&[&second], 0)?;
 
