@@ -17,10 +17,10 @@ mod users;
 
 use std::ffi::c_int;
 
-use host::abi::{MariaDbPlugin, MySqlPlugin};
+use host::abi::{MARIADB_INTERFACE_VERSION, MYSQL_INTERFACE_VERSION, MariaDbPlugin, MySqlPlugin};
 
 #[unsafe(no_mangle)]
-pub static _mysql_plugin_interface_version_: c_int = 0x010B;
+pub static _mysql_plugin_interface_version_: c_int = MYSQL_INTERFACE_VERSION;
 
 #[unsafe(no_mangle)]
 pub static _mysql_sizeof_struct_st_plugin_: c_int = size_of::<MySqlPlugin>() as c_int;
@@ -30,7 +30,7 @@ pub static _mysql_sizeof_struct_st_plugin_: c_int = size_of::<MySqlPlugin>() as 
 pub static mut _mysql_plugin_declarations_: [MySqlPlugin; 2] = [MySqlPlugin::END; 2];
 
 #[unsafe(no_mangle)]
-pub static _maria_plugin_interface_version_: c_int = 0x010F;
+pub static _maria_plugin_interface_version_: c_int = MARIADB_INTERFACE_VERSION;
 
 #[unsafe(no_mangle)]
 pub static _maria_sizeof_struct_st_plugin_: c_int = size_of::<MariaDbPlugin>() as c_int;

@@ -3,6 +3,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use std::ptr::{null, null_mut};
 
+pub const MYSQL_INTERFACE_VERSION: c_int = 0x010B;
+pub const MARIADB_INTERFACE_VERSION: c_int = 0x010F;
 pub const DAEMON_PLUGIN: c_int = 3;
 pub const LICENSE_GPL: c_int = 1;
 pub const MATURITY_GAMMA: c_uint = 4;

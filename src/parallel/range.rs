@@ -20,7 +20,7 @@ pub struct Range {
     pub path: Vec<bool>,
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 impl Range {
     pub fn at(path: &[bool]) -> Self {
         Self {

@@ -64,7 +64,11 @@ fn test_without_servers(steps: &mut Steps) {
     steps.run("loom tests", || {
         let mut loom = cargo_command("test -p sluice --lib --release loom_");
         loom.env("RUSTFLAGS", "--cfg loom")
-            .env("CARGO_TARGET_DIR", target_dir().join("loom"));
+            .env("CARGO_TARGET_DIR", target_dir().join("loom"))
+            // The plugin's own profile takes longer to build than it saves the models.
+            .env("CARGO_PROFILE_RELEASE_LTO", "off")
+            .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")
+            .env("CARGO_PROFILE_RELEASE_DEBUG", "false");
         execute(loom)
     });
     steps.run("ABI tests", || {

@@ -1,11 +1,16 @@
 //! Holds our `repr(C)` structs and constants against MariaDB's installed public headers.
 
+// The library is only a cdylib, and so cannot be a dependency.
+#[path = "../../../src/host/abi.rs"]
+#[expect(dead_code, reason = "MySQL's half has no public header here")]
+mod abi;
+
 use std::env;
 use std::mem::offset_of;
 use std::process::Command;
 
+use abi::*;
 use anyhow::{Context, Result, ensure};
-use sluice::host::abi::*;
 use sluice_harness::fetch::{BindgenKit, bindgen_kit};
 
 /// The variable structs exist only as macros, so name one of each kind that we declare.
@@ -104,7 +109,7 @@ fn check(bindings: &Bindings) {
     });
 
     for (ours, theirs) in [
-        (sluice::_maria_plugin_interface_version_, "MARIA_PLUGIN_INTERFACE_VERSION"),
+        (MARIADB_INTERFACE_VERSION, "MARIA_PLUGIN_INTERFACE_VERSION"),
         (DAEMON_PLUGIN, "MYSQL_DAEMON_PLUGIN"),
         (LICENSE_GPL, "PLUGIN_LICENSE_GPL"),
         (MATURITY_GAMMA as i32, "MariaDB_PLUGIN_MATURITY_GAMMA"),
