@@ -17,6 +17,8 @@ use super::{Pool, errand};
 
 /// A busy worker compares queues with another group once in this many requests.
 const BALANCE_EVERY: usize = 8;
+/// For this long after a request from the high queue, a busy worker polls more often for the next.
+const HIGH_MEMORY: Nanos = 100 * MILLISECOND;
 
 /// A worker's place in the pool.
 pub struct Post {
@@ -201,10 +203,18 @@ impl Shift<'_> {
             Lane::Urgent | Lane::Closing | Lane::High => return false,
             // Transactions that start together commit together, and share a flush.
             Lane::Opening => MILLISECOND,
-            Lane::Normal | Lane::Low => MILLISECOND / 4,
+            Lane::Normal | Lane::Low if self.expects_high(policy) => MILLISECOND / 4,
+            Lane::Normal | Lane::Low => MILLISECOND,
             Lane::Contended | Lane::Long => 0,
         };
         policy.elapsed(self.polled_at) >= poll_interval
+    }
+
+    fn expects_high(&self, policy: &Policy) -> bool {
+        let Post { pool, group, .. } = self.post;
+        [Lane::Urgent, Lane::High]
+            .into_iter()
+            .any(|lane| policy.elapsed(pool.queue(group, lane).served_at()) < HIGH_MEMORY)
     }
 
     /// Queues what has arrived, after sleeping for it if there is nothing else to do. A request

@@ -120,6 +120,8 @@ symbols! {
         time_out: unsafe extern "C" fn(*const Connection) = c"_Z18tp_timeout_handlerP13TP_connection",
         turn_away: unsafe extern "C" fn(*mut Connect, error: c_uint) = c"_ZN7CONNECT16close_and_deleteEj",
         is_stopping: &'static AtomicBool = c"abort_loop",
+        /// Null unless the server accepts TLS.
+        tls_acceptor: &'static AtomicPtr<c_void> = c"ssl_acceptor_fd",
         threads_created: &'static AtomicU64 = c"thread_created",
         stack_size: &'static AtomicU64 = c"my_thread_stack_size",
 

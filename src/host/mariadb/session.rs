@@ -110,8 +110,11 @@ impl MariaDbSession {
 
 impl Session for MariaDbSession {
     fn serve(&self, task: Task) -> Outcome {
-        forget_tls_errors();
         let api = &self.server.api;
+        // Looking costs 1% of a point select.
+        if !api.tls_acceptor.load(Relaxed).is_null() {
+            forget_tls_errors();
+        }
         match task {
             Task::Login => self.hang_up_if_stopping(),
             // SAFETY: the session is logged in and ours. The call below then closes it, or runs
