@@ -114,19 +114,8 @@ impl Pool {
 
     pub(super) fn take(&self, group: &Group, choice: Choice, policy: &Policy) -> Option<Ticket> {
         let ticket = self.queue(group, choice.lane).pop(policy.now)?;
-        if Lane::AUTOMATIC.contains(&ticket.lane)
-            && self.gauges.spills.are_flooding(policy)
-            && policy.suspects_flood(ticket.queued_at, || {
-                ticket.connection.lock().history.is_trusted()
-            })
-        {
-            self.enqueue(
-                group,
-                Ticket {
-                    lane: Lane::Long,
-                    ..ticket
-                },
-            );
+        if let Some(lane) = self.siding_for(&ticket, policy) {
+            self.enqueue(group, Ticket { lane, ..ticket });
             return None;
         }
         group.counters.add(Counter::Dequeues);
@@ -140,6 +129,24 @@ impl Pool {
             self.note_admission(policy);
         }
         Some(ticket)
+    }
+
+    /// Where a request goes that is probably part of some trouble, so that others can pass it.
+    fn siding_for(&self, ticket: &Ticket, policy: &Policy) -> Option<Lane> {
+        let lane = if Lane::AUTOMATIC.contains(&ticket.lane)
+            && policy.has_too_many_long()
+            && self.gauges.spills.are_flooding(policy)
+        {
+            Lane::Long
+        } else if ticket.lane == Lane::Normal && self.gauges.surge.is_on(policy) {
+            Lane::Contended
+        } else {
+            return None;
+        };
+        let is_trusted = || ticket.connection.lock().history.is_trusted();
+        policy
+            .suspects(ticket.queued_at, is_trusted)
+            .then_some(lane)
     }
 
     /// Restarts the wait after which the thread limit yields.

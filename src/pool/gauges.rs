@@ -13,6 +13,7 @@ use super::pacing::RowWaits;
 use super::policy::Load;
 use super::recent::{Entry, Recent};
 use super::spills::Spills;
+use super::surge::Surge;
 use super::time::{MILLISECOND, Nanos};
 
 /// A worker that is blocked for longer waits for something other than a CPU.
@@ -31,6 +32,7 @@ pub struct Gauges {
     transactions: CachePadded<Recent>,
     pub row_waits: CachePadded<RowWaits>,
     pub spills: CachePadded<Spills>,
+    pub surge: CachePadded<Surge>,
     lately_blocked: Recent,
     blocked: CachePadded<AtomicUsize>,
 }

@@ -24,7 +24,7 @@ pub enum Lane {
     Low,
     /// Connections that tend to open a transaction. This and the next are paced.
     Opening,
-    /// Connections that have lately waited for row locks.
+    /// Connections that have lately waited for row locks, and requests queued amid a surge.
     Contended,
     /// Connections that have been running long statements. All groups share this lane.
     Long,

@@ -32,6 +32,7 @@ mod sighting;
 mod spills;
 mod stats;
 mod stay;
+mod surge;
 mod sync;
 #[cfg(test)]
 mod tests;

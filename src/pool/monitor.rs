@@ -110,6 +110,7 @@ impl Monitor {
     }
 
     fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) -> Revisit {
+        pool.gauges.surge.observe(policy);
         let mut soonest = None;
         for group in pool
             .watched

@@ -8,7 +8,7 @@ use super::time::{MILLISECOND, Nanos, SECOND};
 const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
 /// Scales how long the long lane may stand still before it lets one more in.
 const LONG_PATIENCE: Nanos = 5 * MILLISECOND;
-/// During a flood, a request that has waited this long is taken to be part of it.
+/// During a flood or a surge, a request that has waited this long is taken to be part of it.
 const SUSPECT_AFTER: Nanos = 20 * MILLISECOND;
 /// The same for a connection with a record of short statements.
 const SUSPECT_TRUSTED_AFTER: Nanos = 250 * MILLISECOND;
@@ -131,12 +131,14 @@ impl Policy {
         seats.min(max_threads / (2 * groups)).max(1)
     }
 
-    /// While long statements keep spilling out of the fast lane, those queued with them are probably
-    /// more of the same, and must not hold up what arrives later.
-    pub fn suspects_flood(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
+    pub fn has_too_many_long(&self) -> bool {
+        self.long_or_blocked() > self.long_limit() + self.config.groups
+    }
+
+    /// Whether a request that is queued amid a flood or a surge is taken for more of the same.
+    pub fn suspects(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
         let waited = self.elapsed(queued_at);
         self.config.adaptive
-            && self.long_or_blocked() > self.long_limit() + self.config.groups
             && waited >= SUSPECT_AFTER
             && (waited >= SUSPECT_TRUSTED_AFTER || !is_trusted())
     }

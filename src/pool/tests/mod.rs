@@ -24,3 +24,5 @@ mod scheduling;
 mod settings;
 #[cfg(not(loom))]
 mod stays;
+#[cfg(not(loom))]
+mod surges;
