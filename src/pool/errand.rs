@@ -45,8 +45,8 @@ pub fn run(
             _ => Role::Running,
         },
         sleeps: match ticket.forecast {
-            Forecast::MaySleep | Forecast::Sleeps => Sleeps::Measure,
-            Forecast::None | Forecast::SlowCommit => Sleeps::Unlikely,
+            Forecast::MaySleep | Forecast::Sleeps | Forecast::SlowCommit => Sleeps::Measure,
+            Forecast::None => Sleeps::Unlikely,
         },
     };
     if policy.elapsed(ticket.idle_since) >= COLD_AFTER {
@@ -151,7 +151,9 @@ impl Errand<'_> {
         } else if !conduct.ran_long && !computed {
             pool.gauges.spills.note_short();
         }
-        conduct.was_slow = was_slow && !conduct.ran_long;
+        // Handing the seat on can be what made it slow, and must not confirm the forecast.
+        let only_lacked_cpu = self.sleeps == Sleeps::Measure && !slept && !is_suspended;
+        conduct.was_slow = was_slow && !conduct.ran_long && !only_lacked_cpu;
         // Locks and reads come and go; a connection that commits does so every time.
         conduct.slept = slept && !conduct.ran_long && !conduct.waited_for_other;
         (outcome, conduct, is_seated)

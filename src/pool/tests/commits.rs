@@ -89,9 +89,11 @@ fn gathered(config: Config, activity: Activity) -> u64 {
 }
 
 #[test]
-fn a_last_statement_that_computes_soon_needs_a_seat_again() {
+fn a_last_statement_that_computes_or_only_lacks_a_cpu_soon_needs_a_seat_again() {
     assert_eq!(gathered(DEFAULTS, Asleep), 6);
     assert_eq!(gathered(DEFAULTS, Computing), 2);
+    // Every third has a seat, is slow there too, and so starts the guessing again.
+    assert_eq!(gathered(DEFAULTS, Preempted), 4);
 }
 
 #[test]
