@@ -105,6 +105,7 @@ static TRANSACTION_DELAY: Number = Number::new();
 static QUERY_THREADS_PER_GROUP: Number = Number::new();
 static CONNECTION_REPORT_INTERVAL: Number = Number::new();
 static SPIN_WAIT: Number = Number::new();
+static BATCH_SIZE: Number = Number::new();
 static ENABLED: AtomicBool = AtomicBool::new(true);
 static MAX_ACTIVE_QUERY_THREADS: Number = Number::new();
 static DEDICATED_LISTENER: AtomicBool = AtomicBool::new(false);
@@ -256,6 +257,12 @@ pub static ALL: &[Setting] = &[
         mariadb_own: None,
     },
     Setting {
+        name: c"batch_size",
+        help: c"The most replies that a group with a backlog sends together; 1 for no batches",
+        value: Value::Number(&BATCH_SIZE, range(1, 64, || 16)),
+        mariadb_own: None,
+    },
+    Setting {
         name: c"connection_report_interval",
         help: c"Seconds between summaries of connections in the error log; 0 for none",
         value: Value::Number(&CONNECTION_REPORT_INTERVAL, range(0, 600, || 120)),
@@ -343,6 +350,7 @@ pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
         long_transaction: Nanos::from(LONGRUN_TRX_LIMIT.get()) * MILLISECOND,
         transaction_delay: Nanos::from(TRANSACTION_DELAY.get()) * MILLISECOND,
         spin_wait: Nanos::from(SPIN_WAIT.get()) * MICROSECOND,
+        batch_size: BATCH_SIZE.get() as usize,
         report_interval: Nanos::from(CONNECTION_REPORT_INTERVAL.get()) * SECOND,
     }
 }

@@ -75,6 +75,7 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_unreported_blocks", |pool| count(pool, Counter::UnreportedBlocks)),
     status(c"Threadpool_kickups", |pool| count(pool, Counter::Kickups)),
     status(c"Threadpool_gathered_commits", |pool| count(pool, Counter::GatheredCommits)),
+    status(c"Threadpool_batched_replies", |pool| count(pool, Counter::BatchedReplies)),
     status(c"Threadpool_thread_limit_hits", |pool| count(pool, Counter::ThreadLimitHits)),
     status(c"Threadpool_memory_used", |_| gauge(os::heap_bytes())),
     status(c"Threadpool_parallel_read_parallel", |_| scans(parallel::Counter::Parallel)),

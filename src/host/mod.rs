@@ -12,6 +12,7 @@ mod threads;
 mod user_lists;
 mod variables;
 mod version;
+mod wire;
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::io;

@@ -105,12 +105,29 @@ impl Connection {
     }
 
     /// Parked to queued, unless the event is from an earlier turn or connection.
-    pub fn on_readable(self: &Arc<Self>, token: u64, policy: &Policy) -> Option<Ticket> {
-        let state = &mut *self.lock();
-        if state.phase != Phase::Parked || self.token(state) != token {
+    pub fn on_readable(
+        self: &Arc<Self>,
+        token: u64,
+        reads_ahead: bool,
+        policy: &Policy,
+    ) -> Option<Ticket> {
+        let mut state = self.lock();
+        if state.phase != Phase::Parked || self.token(&state) != token {
             return None;
         }
-        let size = || state.home.group.poller.unread_bytes(state.home.socket?);
+        let mut read = None;
+        if reads_ahead {
+            // Only the owner may call the session, and not under our lock.
+            state.phase = Phase::Running;
+            drop(state);
+            read = self.session.read_ahead();
+            state = self.lock();
+            if state.kill_pending {
+                return Some(self.queue(&mut state, Task::Request, Lane::Urgent, policy.now));
+            }
+        }
+        let state = &mut *state;
+        let size = || read.or_else(|| state.home.group.poller.unread_bytes(state.home.socket?));
         let forecast = if policy.config.adaptive {
             state
                 .history

@@ -104,11 +104,16 @@ impl Pool {
         &'a self,
         group: &'a Group,
         tokens: &'a mut Vec<u64>,
+        reads_ahead: bool,
         policy: &'a Policy,
     ) -> impl Iterator<Item = Ticket> + 'a {
         tokens
             .drain(..)
-            .filter_map(move |token| group.connection(token)?.on_readable(token, policy))
+            .filter_map(move |token| {
+                group
+                    .connection(token)?
+                    .on_readable(token, reads_ahead, policy)
+            })
             .filter_map(|ticket| self.unless_delayed(ticket, policy))
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::connection::Connection;
 use super::crew::Role;
 use super::history::Conduct;
-use super::host::{Outcome, Probe, Task};
+use super::host::{Outcome, Priority, Probe, Task};
 use super::lane::{Forecast, Lane, Ticket};
 use super::observer::LONG_AFTER;
+use super::outbox::Finished;
 use super::patrol::put_off_visit;
 use super::policy::Policy;
 use super::stay::has_room_to_block;
@@ -53,7 +54,7 @@ pub fn run(
         connection.session.prefetch();
     }
     group.counters.add_request(policy.elapsed(ticket.queued_at));
-    let mut stays = 0;
+    let (started_at, mut stays) = (policy.now, 0);
     let (outcome, conduct, is_seated) = loop {
         let (outcome, conduct, is_seated) = errand.serve(policy);
         if let Some(is_seated) = is_seated {
@@ -77,8 +78,22 @@ pub fn run(
             Sleeps::Assume
         };
     };
-    pool.settle(connection, outcome, Some(conduct), policy);
-    if policy.at_limit() || errand.role == Role::Long {
+    let was_long = errand.role == Role::Long;
+    match outcome {
+        Some(Outcome::Idle(idle))
+            if is_seated && idle.priority != Priority::High && connection.session.has_reply() =>
+        {
+            let connection = ticket.connection;
+            let request = Finished {
+                connection,
+                idle,
+                conduct,
+            };
+            group.outbox.hold(request, started_at);
+        }
+        _ => pool.settle(connection, outcome, Some(conduct), policy),
+    }
+    if policy.at_limit() || was_long {
         // This request's end may have made room for the next.
         *policy = pool.policy();
     }
@@ -137,6 +152,7 @@ impl Errand<'_> {
             && role != Role::Long
             && policy.elapsed(started_at) < LONGEST_FOR_STAY
             && !must_retire()
+            && !connection.session.has_reply()
             && matches!(outcome, Some(Outcome::Idle(idle)) if pool.allows_stay(group, connection, idle, policy));
         let (mut conduct, is_seated) = post.change(|crew, key| {
             let conduct = crew.finish(key);

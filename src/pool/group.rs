@@ -11,6 +11,7 @@ use super::connection::{Connection, Home};
 use super::crew::{Census, Crew, Order, Recruit, Role};
 use super::host::{Poller, ThreadKind};
 use super::lane::{Lane, Queue};
+use super::outbox::Outbox;
 use super::stats::{Counter, Counters};
 use super::sync::{AtomicUsize, Mutex, Ordering::SeqCst, fence};
 use super::time::{MILLISECOND, Nanos};
@@ -24,6 +25,7 @@ pub struct Group {
     pub index: usize,
     pub poller: Box<dyn Poller>,
     pub lanes: [Queue; Lane::PER_GROUP],
+    pub outbox: Outbox,
     pub counters: Counters,
     pub commit_size: CommonSize,
     /// Workers in a blocking poll, or about to be.
@@ -53,6 +55,7 @@ impl Group {
             index,
             poller,
             lanes: std::array::from_fn(|_| Queue::new()),
+            outbox: Outbox::default(),
             counters: Counters::default(),
             commit_size: CommonSize::default(),
             sleepers: AtomicUsize::new(0),
@@ -204,7 +207,7 @@ impl Group {
 
     pub fn unwatch_if_quiet(&self, pool: &Pool) {
         let mut state = self.state.lock();
-        if state.crew.is_at_rest() && !pool.has_queued(self) {
+        if state.crew.is_at_rest() && !pool.has_queued(self) && self.outbox.len() == 0 {
             state.is_watched = false;
             pool.watched.remove(self.index);
         }

@@ -21,6 +21,14 @@ pub trait Session: Send + Sync {
     fn serve(&self, task: Task) -> Outcome;
     /// `serve` is about to be called, and the session has probably left the CPU's caches.
     fn prefetch(&self) {}
+    /// Takes the request off the readable socket, for the next `serve`, and returns its size. That
+    /// `serve` may then keep its reply for `send_reply`. Only for the session's owner.
+    fn read_ahead(&self) -> Option<u32>;
+    /// Whether the last `serve` has kept its reply.
+    fn has_reply(&self) -> bool;
+    /// From inside `with_socket`, and without waiting. If a part is left, it returns false, and the
+    /// next `serve` only sends that.
+    fn send_reply(&self, socket: RawFd) -> bool;
     /// Calls `arm` while the socket cannot be closed, or not at all if the session is killed.
     /// Follows each `Outcome::Idle`; another thread may call `serve` before `arm` returns.
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd));
@@ -175,6 +183,8 @@ pub struct Config {
     pub long_transaction: Nanos,
     pub transaction_delay: Nanos,
     pub spin_wait: Nanos,
+    /// The most replies that are sent together; 1 leaves all reading and writing to the server.
+    pub batch_size: usize,
     /// Zero for no reports.
     pub report_interval: Nanos,
 }

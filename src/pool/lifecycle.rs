@@ -88,6 +88,9 @@ impl Pool {
         let mut is_parked = false;
         let mut failure = None;
         connection.session.with_socket(&mut |socket| {
+            if !connection.session.send_reply(socket) {
+                return;
+            }
             let mut state = connection.lock();
             if std::mem::take(&mut state.kill_pending) {
                 return;
@@ -115,7 +118,7 @@ impl Pool {
             self.warn(Warning::Arm, &error);
         }
         if !is_parked {
-            // The server closes it if it is killed, and otherwise waits for the next command.
+            // It sends the rest of its reply, closes if it is killed, or waits for the next command.
             self.expedite(connection, &mut connection.lock(), Task::Request);
         }
     }

@@ -22,6 +22,7 @@ mod lifecycle;
 mod login;
 mod monitor;
 mod observer;
+mod outbox;
 mod pacing;
 mod patrol;
 mod policy;

@@ -86,6 +86,7 @@ fn wants_allowance(pool: &Pool, group: &Group, lane: Lane) -> bool {
         .is_some_and(|head| !head.has_allowance)
         && is_empty(Lane::Urgent)
         && is_empty(Lane::Closing)
+        && group.outbox.len() == 0
 }
 
 /// What the monitor remembers of a group between ticks.
@@ -114,7 +115,7 @@ impl Patrol {
             // Nobody else is looking at the epoll set, and an idle group could take its work.
             let mut tokens = Vec::new();
             pool.poll(group, &mut tokens, Patience::None);
-            pool.tickets(group, &mut tokens, policy)
+            pool.tickets(group, &mut tokens, false, policy)
                 .for_each(|ticket| pool.enqueue(group, ticket));
         }
         let has_work = pool.choose(group, policy).is_some();
@@ -158,6 +159,10 @@ impl Patrol {
         let has_granted = self.pace(pool, group, policy);
 
         pool.share_backlog(group, policy);
+        if group.outbox.len() > 0 {
+            // The worker that held those replies may be blocked, beside one that sleeps.
+            group.wake_sleeper();
+        }
         if quiet_for >= LINGER {
             group.unwatch_if_quiet(pool);
         }

@@ -34,6 +34,7 @@ pub enum Counter {
     UnreportedBlocks,
     Kickups,
     GatheredCommits,
+    BatchedReplies,
     ThreadLimitHits,
     ConnectionsStarted,
     ConnectionsClosed,

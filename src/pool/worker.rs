@@ -164,9 +164,17 @@ impl Shift<'_> {
         let mut is_seated = true;
         while is_seated {
             if must_retire() {
+                pool.empty_outbox(group, &policy);
                 return false;
             }
-            let ticket = match pool.choose(group, &policy) {
+            if group.outbox.len() > 0 {
+                self.send_batch_if_due(&mut policy);
+            }
+            let choice = pool.choose(group, &policy);
+            if choice.is_none() && pool.empty_outbox(group, &policy) {
+                continue;
+            }
+            let ticket = match choice {
                 Some(choice) if !self.must_poll_before(choice, &policy) => {
                     self.take(choice, &policy)
                 }
@@ -190,9 +198,25 @@ impl Shift<'_> {
                 is_seated = errand::run(self.post, self.probe, task, ticket, &mut policy);
             }
         }
+        pool.empty_outbox(group, &policy);
         // Our leaving may have lifted a limit, or used up a wake-up meant for a sleeper.
         pool.share_backlog(group, &pool.policy());
         true
+    }
+
+    fn send_batch_if_due(&mut self, policy: &mut Policy) {
+        let Post { pool, group, .. } = self.post;
+        if !group.outbox.is_ripe(policy) && pool.outlasts_outbox(group) {
+            return;
+        }
+        // The clients of the last batch have had time to answer.
+        if let Some(ticket) = self.poll(true, policy) {
+            pool.enqueue(group, ticket);
+        }
+        if group.outbox.is_ripe(policy) || !pool.outlasts_outbox(group) {
+            pool.empty_outbox(group, policy);
+            *policy = pool.policy();
+        }
     }
 
     /// What has arrived since the last poll may outrank the choice.
@@ -252,8 +276,9 @@ impl Shift<'_> {
             && policy.spare_threads() > 1
             && !policy.at_limit()
             && !pool.has_queued(group);
+        let reads_ahead = !is_alone && policy.config.adaptive && policy.config.batch_size > 1;
         let mut lone = None;
-        for ticket in pool.tickets(group, &mut self.tokens, policy) {
+        for ticket in pool.tickets(group, &mut self.tokens, reads_ahead, policy) {
             let own_queue = group.lanes.get(ticket.lane as usize);
             if is_alone && own_queue.is_some_and(|queue| queue.allowance.has_any()) {
                 // With nothing else to do, handing the seat on would be for nothing.

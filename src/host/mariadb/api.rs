@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::R
 use crate::host::Thd;
 use crate::host::abi::MariaDbStatus;
 use crate::host::symbols::{lookup, symbols};
+use crate::host::wire::Dialect;
 
 pub const COM_BINLOG_DUMP: c_int = 18;
 pub const OPTION_NOT_AUTOCOMMIT: i64 = 1 << 19;
@@ -15,6 +16,14 @@ pub const SUSPENDED: i32 = 1;
 pub const RESUMED: i32 = 2;
 /// A value of `thread_handling`.
 const POOL_OF_THREADS: u64 = 2;
+
+pub const VIO: Dialect = Dialect {
+    errno: c"vio_errno",
+    read: c"vio_read",
+    write: c"vio_write",
+    close: Some(c"vio_close"),
+    is_instrument_enabled: 4,
+};
 
 /// The server's `scheduler_functions`. It skips null callbacks, except `add_connection` and `resume`.
 #[repr(C)]
@@ -118,6 +127,8 @@ symbols! {
         serve: unsafe extern "C" fn(*const Connection) = c"_Z11tp_callbackP13TP_connection",
         /// Kills an idle session, unless it has unread input.
         time_out: unsafe extern "C" fn(*const Connection) = c"_Z18tp_timeout_handlerP13TP_connection",
+        /// Shuts down the reading half of a THD's socket.
+        hang_up: unsafe extern "C" fn(Thd) = c"_Z22post_kill_notificationP3THD",
         turn_away: unsafe extern "C" fn(*mut Connect, error: c_uint) = c"_ZN7CONNECT16close_and_deleteEj",
         is_stopping: &'static AtomicBool = c"abort_loop",
         /// Null unless the server accepts TLS.

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Re
 use super::api::*;
 use crate::host::Thd;
 use crate::host::symbols::address;
+use crate::host::wire::Vio;
 use crate::pool::Priority;
 
 /// Several times the size of a real THD.
@@ -35,6 +36,7 @@ pub struct Layout {
     connection: usize,
     async_state: usize,
     priority: usize,
+    vio: usize,
 }
 
 impl Layout {
@@ -50,6 +52,7 @@ impl Layout {
             async_state: find_async_state(api)
                 .ok_or_else(|| differs("THD (asynchronous commit)"))?,
             priority: find_priority(api).ok_or_else(|| differs("thread_pool_priority"))?,
+            vio: find_vio(api).ok_or_else(|| differs("THD (socket)"))?,
         };
         check_timeout_handler(api).ok_or_else(|| differs("TP_connection (fields)"))?;
         Ok((layout, built_in))
@@ -65,6 +68,13 @@ impl Layout {
     pub unsafe fn connection(&self, thd: Thd) -> *const Connection {
         // SAFETY: an aligned field of the THD.
         unsafe { AtomicPtr::from_ptr(thd.byte_add(self.connection).cast()).load(Relaxed) }
+    }
+
+    /// # Safety
+    /// The THD must be alive, and ours to run.
+    pub unsafe fn vio(&self, thd: Thd) -> Vio {
+        // SAFETY: an aligned field that only the session itself changes.
+        unsafe { *thd.byte_add(self.vio).cast() }
     }
 
     /// # Safety
@@ -213,6 +223,19 @@ fn find_async_state(api: &Api) -> Option<usize> {
             dummy.int(offset).set(0);
             is_found
         })
+}
+
+/// The one word that leads the server to a `Vio`, all of whose functions are probes.
+fn find_vio(api: &Api) -> Option<usize> {
+    let (dummy, vio) = (Dummy::new(), [note_thd as extern "C" fn(Thd); 128]);
+    let index = dummy.0.iter().position(|word| {
+        word.set(vio.as_ptr() as usize);
+        // SAFETY: it skips a null `Vio`, and otherwise calls one of its functions.
+        let is_found = probed(|| unsafe { (api.hang_up)(dummy.thd()) }).is_some();
+        word.set(0);
+        is_found
+    })?;
+    Some(index * WORD)
 }
 
 fn find_priority(api: &Api) -> Option<usize> {

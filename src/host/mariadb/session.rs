@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::MariaDb;
 use super::api::*;
 use crate::host::variables::session_priority;
+use crate::host::wire::Wire;
 use crate::host::{Thd, bytes_at, guard};
 use crate::os::{forget_tls_errors, prefetch};
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, Session, Task};
@@ -35,6 +36,7 @@ pub struct MariaDbSession {
     timeout: AtomicU64,
     /// A command that suspends makes no callback, and so leaves none.
     outcome: Mutex<Option<Outcome>>,
+    wire: Wire,
 }
 
 impl MariaDbSession {
@@ -51,6 +53,7 @@ impl MariaDbSession {
             id: unsafe { (*connect).id },
             timeout: AtomicU64::new(0),
             outcome: Mutex::new(None),
+            wire: Wire::default(),
         }
     }
 
@@ -122,13 +125,30 @@ impl Session for MariaDbSession {
             Task::Expire => unsafe { (api.time_out)(self.as_connection()) },
             Task::Request => {}
         }
-        // SAFETY: the session is ours, not closed, and does not move.
-        unsafe { (api.serve)(self.as_connection()) };
-        let outcome = self.outcome.lock().take().unwrap_or(Outcome::Suspended);
+        let outcome = self.wire.serve(|| {
+            // SAFETY: the session is ours, not closed, and does not move.
+            unsafe { (api.serve)(self.as_connection()) };
+            self.outcome.lock().take().unwrap_or(Outcome::Suspended)
+        });
         if task == Task::Login && matches!(outcome, Outcome::Idle(_)) {
             self.hang_up_if_stopping();
+            let thd = self.connection.thd.load(Relaxed);
+            // SAFETY: the session has logged in, and is still ours.
+            unsafe { self.wire.connect(self.server.layout.vio(thd), &VIO) };
         }
         outcome
+    }
+
+    fn read_ahead(&self) -> Option<u32> {
+        self.wire.read_ahead(self.socket)
+    }
+
+    fn has_reply(&self) -> bool {
+        self.wire.has_reply()
+    }
+
+    fn send_reply(&self, socket: RawFd) -> bool {
+        self.wire.send_reply(socket)
     }
 
     fn prefetch(&self) {

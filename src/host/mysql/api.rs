@@ -5,11 +5,20 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
 use crate::host::Thd;
 use crate::host::symbols::symbols;
+use crate::host::wire::Dialect;
 
 /// An accepted client that has no THD yet.
 pub type Channel = *mut c_void;
 /// A performance_schema instrument; null when it is off or full.
 pub type Psi = *mut c_void;
+
+pub const VIO: Dialect = Dialect {
+    errno: c"_Z9vio_errnoP3Vio",
+    read: c"_Z8vio_readP3VioPhm",
+    write: c"_Z9vio_writeP3VioPKhm",
+    close: None,
+    is_instrument_enabled: 0,
+};
 
 pub const KILL_CONNECTION: c_int = 1053;
 pub const ER_CLIENT_INTERACTION_TIMEOUT: c_uint = 4031;

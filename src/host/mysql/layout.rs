@@ -4,12 +4,14 @@
 //! logs what is lost.
 
 use std::ffi::c_uint;
+use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use super::api::Api;
 use super::idle::IdleWait;
 use crate::host::Thd;
 use crate::host::log::{self, Level};
+use crate::host::wire::Vio;
 
 const COM_CONNECT: c_uint = 11;
 /// Binlog dump, the same by GTID, clone, and Group Replication's stream.
@@ -83,7 +85,7 @@ impl Layout {
         for (is_found, loss) in [
             (
                 net.is_some(),
-                "a second command inside one compressed packet waits for a further packet",
+                "replies are not batched, and a second command inside one compressed packet waits for a further packet",
             ),
             (
                 command.is_some(),
@@ -120,6 +122,16 @@ impl Layout {
         // SAFETY: an aligned field that only the session's own thread changes.
         self.net
             .is_some_and(|net| unsafe { *thd.byte_add(net + NET_UNREAD).cast::<usize>() } != 0)
+    }
+
+    /// Null if it is not known.
+    ///
+    /// # Safety
+    /// The THD must be attached to the calling thread.
+    pub unsafe fn vio(&self, thd: Thd) -> Vio {
+        // SAFETY: the first field of the `NET`, which only the session's own thread changes.
+        self.net
+            .map_or(null_mut(), |net| unsafe { *thd.byte_add(net).cast() })
     }
 
     /// # Safety

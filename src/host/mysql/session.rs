@@ -18,6 +18,7 @@ use super::layout::Layout;
 use super::thread::resource_group::Binding;
 use super::{MySql, thread};
 use crate::host::variables::session_priority;
+use crate::host::wire::Wire;
 use crate::host::{Thd, bytes_at};
 use crate::os::{forget_tls_errors, prefetch};
 use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
@@ -46,6 +47,7 @@ pub struct MySqlSession {
     resource_group: Arc<Binding>,
     /// Closed before the THD is freed, so holding the lock keeps an open THD alive.
     stage: Mutex<Stage>,
+    wire: Wire,
 }
 
 /// A session that is attached to the calling thread.
@@ -64,9 +66,23 @@ impl Session for MySqlSession {
                 self.open(channel).map_or(Outcome::Closed, Attached::log_in)
             }
             (Stage::Open(objects), Task::Expire) => self.attach(objects).expire(),
-            (Stage::Open(objects), _) => self.attach(objects).run_commands(),
+            (Stage::Open(objects), _) => self.wire.serve(|| self.attach(objects).run_commands()),
             (Stage::Closed, _) => Outcome::Closed,
         }
+    }
+
+    fn read_ahead(&self) -> Option<u32> {
+        let mut size = None;
+        self.with_socket(&mut |socket| size = self.wire.read_ahead(socket));
+        size
+    }
+
+    fn has_reply(&self) -> bool {
+        self.wire.has_reply()
+    }
+
+    fn send_reply(&self, socket: RawFd) -> bool {
+        self.wire.send_reply(socket)
     }
 
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
@@ -112,6 +128,7 @@ impl MySqlSession {
             id: AtomicU64::new(0),
             resource_group: Arc::default(),
             stage: Mutex::new(Stage::Accepted(channel)),
+            wire: Wire::default(),
         }
     }
 
@@ -194,7 +211,14 @@ impl Attached<'_> {
             unsafe { (api.count_aborted_connect)() };
             return self.close(0);
         }
-
+        if let Some(layout) = self.session.server.layout.get() {
+            // SAFETY: attached, and logged in.
+            unsafe {
+                self.session
+                    .wire
+                    .connect(layout.vio(self.objects.thd), &VIO)
+            };
+        }
         if self.is_alive() && !self.has_buffered_input() {
             self.detach()
         } else {
@@ -325,6 +349,7 @@ impl Attached<'_> {
 
     fn log_out(self, error: c_uint) -> Outcome {
         let thd = self.objects.thd;
+        self.session.wire.flush();
         // SAFETY: attached, and logged in.
         unsafe {
             self.idle_wait().inspect(|wait| wait.abandon(thd));

@@ -21,22 +21,12 @@ fn finish_slowly(world: &World, client: &Client) {
     world.run(client, Begin);
 }
 
-/// Has the requests arrive together, so that none has the group to itself.
-fn send_together(world: &World, blocker: &Client, send: impl FnOnce()) {
-    world.occupy(blocker);
-    world.take_started();
-    send();
-    // Past the interval at which a busy worker polls.
-    world.machine.advance(MILLISECOND);
-    blocker.release();
-}
-
 #[test]
 fn slow_commits_wait_for_other_work_and_then_run_together_without_a_seat() {
     let mut world = World::new(DEFAULTS);
     let (blocker, reader, writers) = (world.connect(), world.connect(), world.clients(5));
     writers.iter().for_each(|writer| teach(&world, writer));
-    send_together(&world, &blocker, || {
+    world.send_together(&blocker, || {
         writers
             .iter()
             .for_each(|writer| writer.send(SlowCommit(Asleep)));
@@ -56,7 +46,7 @@ fn no_commit_is_kept_back_while_anyone_waits_for_a_row() {
     let [blocker, reader, writer, waiter] = [(); 4].map(|()| world.connect());
     teach(&world, &writer);
     world.start(&waiter, Reported(Wait::RowLock));
-    send_together(&world, &blocker, || {
+    world.send_together(&blocker, || {
         // This would keep the seat for good, if it went first.
         reader.send(Unreported(Preempted));
         writer.send(Commit);
@@ -72,7 +62,7 @@ fn gathered(config: Config, activity: Activity) -> u64 {
     let [blocker, reader, writer] = [(); 3].map(|()| world.connect());
     teach(&world, &writer);
     for done in 1..=6 {
-        send_together(&world, &blocker, || {
+        world.send_together(&blocker, || {
             reader.send(Quick);
             writer.send(SlowCommit(activity));
         });

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 #[cfg(loom)]
@@ -37,6 +37,7 @@ pub const DEFAULTS: Config = Config {
     long_transaction: 2 * SECOND,
     transaction_delay: 0,
     spin_wait: 0,
+    batch_size: 1,
     report_interval: 0,
 };
 
@@ -112,6 +113,9 @@ pub struct Dialogue {
     is_served: bool,
     has_panicked: bool,
     is_holder: bool,
+    was_read_ahead: bool,
+    /// The next reply cannot be sent without waiting.
+    is_socket_full: bool,
 }
 
 impl Dialogue {
@@ -129,6 +133,8 @@ pub struct Client {
     dialogue: Mutex<Dialogue>,
     changed: Condvar,
     release: Mailbox<()>,
+    /// Outside the mutex, or loom would explore each of the owner's looks at it.
+    has_reply: AtomicBool,
 }
 
 impl Client {
@@ -139,6 +145,10 @@ impl Client {
             Statement::Commit | Statement::SlowCommit(_) => 11,
             _ => 40,
         });
+    }
+
+    pub fn fill_socket(&self) {
+        self.dialogue.lock().is_socket_full = true;
     }
 
     pub fn release(&self) {
@@ -193,6 +203,11 @@ impl Client {
         result
     }
 
+    fn answer_unless(&self, is_held: bool, dialogue: &mut Dialogue) {
+        self.has_reply.store(is_held, SeqCst);
+        dialogue.answered += usize::from(!is_held);
+    }
+
     fn next_step(&self, dialogue: &mut Dialogue, task: Task) -> Step {
         assert!(
             !std::mem::replace(&mut dialogue.is_served, true),
@@ -208,6 +223,9 @@ impl Client {
                 std::mem::take(&mut dialogue.is_resumed),
                 "served while suspended"
             );
+            return Step::Answer;
+        }
+        if self.has_reply.swap(false, SeqCst) {
             return Step::Answer;
         }
         if dialogue.is_killed {
@@ -298,7 +316,10 @@ impl Session for FakeSession {
         );
         client.update(|dialogue| {
             dialogue.is_served = false;
-            dialogue.answered += usize::from(step == Step::Answer);
+            if step == Step::Answer {
+                let is_held = std::mem::take(&mut dialogue.was_read_ahead);
+                client.answer_unless(is_held, dialogue);
+            }
             dialogue.is_suspended = step == Step::Suspend;
             dialogue.is_closed = step == Step::Close;
             match step {
@@ -312,6 +333,29 @@ impl Session for FakeSession {
                 }),
             }
         })
+    }
+
+    fn read_ahead(&self) -> Option<u32> {
+        let mut dialogue = self.0.dialogue.lock();
+        assert!(
+            !(dialogue.is_served || dialogue.is_closed || self.has_reply()),
+            "read by other than its owner"
+        );
+        dialogue.was_read_ahead = true;
+        None
+    }
+
+    fn has_reply(&self) -> bool {
+        self.0.has_reply.load(SeqCst)
+    }
+
+    fn send_reply(&self, _: RawFd) -> bool {
+        !self.has_reply()
+            || self.0.update(|dialogue| {
+                let is_held = std::mem::take(&mut dialogue.is_socket_full);
+                self.0.answer_unless(is_held, dialogue);
+                !is_held
+            })
     }
 
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
@@ -400,6 +444,7 @@ impl World {
             dialogue: Mutex::default(),
             changed: Condvar::default(),
             release: Mailbox::new(),
+            has_reply: AtomicBool::new(false),
         })
     }
 

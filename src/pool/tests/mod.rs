@@ -3,6 +3,8 @@
 #[cfg(not(loom))]
 mod alarm;
 #[cfg(not(loom))]
+mod batches;
+#[cfg(not(loom))]
 mod commits;
 mod fake_server;
 mod fake_system;

@@ -257,3 +257,18 @@ fn loom_putting_the_tick_off_does_not_swallow_a_ring() {
             .for_each(|thread| thread.join().unwrap());
     });
 }
+
+#[test]
+fn loom_a_kill_races_with_reading_ahead_and_a_held_reply() {
+    let config = Config {
+        batch_size: 2,
+        ..DEFAULTS
+    };
+    model(config, 2, |world, clients| {
+        clients[0].send(Quick);
+        clients[1].send(Quick);
+        clients[0].kill(&world.pool);
+        wait_until_closed(&clients[0]);
+        clients[1].wait_for_answers(1);
+    });
+}

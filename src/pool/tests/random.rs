@@ -45,6 +45,7 @@ fn random_config(rng: &mut Rng) -> Config {
         max_unused_threads: rng.choice([0, 2, usize::MAX]).unwrap(),
         kickup_timer: rng.choice([0, 20, 1000]).unwrap() * MILLISECOND,
         transaction_delay: rng.choice([0, 0, 3, 30]).unwrap() * MILLISECOND,
+        batch_size: rng.choice([1, 3, 16]).unwrap(),
         ..DEFAULTS
     }
 }
@@ -97,7 +98,8 @@ fn run(seed: u64) {
                 (0..6).for_each(|_| client.send(Unreported(Asleep)));
                 *sent += 6;
             }
-            4..25 => drop(world.tick(MILLISECOND)),
+            4 => client.fill_socket(),
+            5..25 => drop(world.tick(MILLISECOND)),
             25..50 => {
                 client.send(rng.choice(STATEMENTS).unwrap());
                 *sent += 1;

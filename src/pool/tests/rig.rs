@@ -51,6 +51,16 @@ impl World {
         self.start(client, Statement::Unreported(Activity::Preempted));
     }
 
+    /// Has the requests arrive together, so that none has the group to itself.
+    pub fn send_together(&self, blocker: &Client, send: impl FnOnce()) {
+        self.occupy(blocker);
+        self.take_started();
+        send();
+        // Past the interval at which a busy worker polls.
+        self.machine.advance(MILLISECOND);
+        blocker.release();
+    }
+
     pub fn ticks(&mut self, milliseconds: u64) {
         for _ in 0..milliseconds {
             self.tick(MILLISECOND);

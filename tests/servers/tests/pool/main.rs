@@ -1,6 +1,7 @@
 //! The plugin in real servers: how it loads, what clients see, and what its variables do.
 
 mod accounting;
+mod batches;
 mod clusters;
 mod commit;
 mod counters;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         uninstall::CASES,
         refusal::CASES,
         protocol::CASES,
+        batches::CASES,
         session::CASES,
         kill::CASES,
         accounting::CASES,

@@ -40,6 +40,7 @@ const SETTINGS: &[(&str, u64, u64)] = &[
     ("high_prio_tickets", 5, 0),
     ("transaction_delay", 1, 0),
     ("spin_wait", 0, 50),
+    ("batch_size", 1, 16),
     ("enabled", 1, 1),
     ("max_active_query_threads", 9, 0),
     ("dedicated_listener", 1, 0),
