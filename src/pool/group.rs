@@ -72,6 +72,16 @@ impl Group {
         Census(self.roles.each_ref().map(|count| count.load(Relaxed)))
     }
 
+    /// Those in its own lanes that are not being held back.
+    pub fn ready_requests(&self) -> usize {
+        let ready = |(lane, queue): (Lane, &Queue)| match lane {
+            Lane::Closing => 0,
+            _ if lane.is_paced() => queue.len().min(queue.allowance.left()),
+            _ => queue.len(),
+        };
+        Lane::ALL.into_iter().zip(&self.lanes).map(ready).sum()
+    }
+
     /// The only way to change a role, so seats are refilled and counts kept in one place.
     pub fn change<R>(self: &Arc<Self>, pool: &Arc<Pool>, edit: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();

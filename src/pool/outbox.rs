@@ -12,7 +12,6 @@ use super::connection::Connection;
 use super::group::Group;
 use super::history::Conduct;
 use super::host::{Idle, Outcome};
-use super::lane::{Lane, Queue};
 use super::policy::Policy;
 use super::stats::Counter;
 use super::sync::Mutex;
@@ -66,20 +65,8 @@ impl Outbox {
 }
 
 impl Pool {
-    /// Whether more requests can run than replies are held. If so, the group stays busy while the
-    /// clients answer, and holding costs them less than the queue does.
-    pub(super) fn outlasts_outbox(&self, group: &Group) -> bool {
-        let ready = |(lane, queue): (Lane, &Queue)| match lane {
-            Lane::Closing => 0,
-            _ if lane.is_paced() => queue.len().min(queue.allowance.left()),
-            _ => queue.len(),
-        };
-        let lanes = Lane::ALL.into_iter().zip(&group.lanes);
-        lanes.map(ready).sum::<usize>() > group.outbox.len()
-    }
-
-    /// Returns whether there was anything to send.
-    pub(super) fn empty_outbox(self: &Arc<Self>, group: &Group, policy: &Policy) -> bool {
+    /// Returns how many it held.
+    pub(super) fn empty_outbox(self: &Arc<Self>, group: &Group, policy: &Policy) -> usize {
         let count = group.outbox.len();
         for request in (0..count).map_while(|_| group.outbox.take()) {
             if count > 1 {
@@ -88,6 +75,6 @@ impl Pool {
             let outcome = Some(Outcome::Idle(request.idle));
             self.settle(&request.connection, outcome, Some(request.conduct), policy);
         }
-        count > 0
+        count
     }
 }

@@ -130,6 +130,7 @@ pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) 
         tokens: Vec::new(),
         polled_at: 0,
         picks: 0,
+        awaited: 0,
     };
     let was_dismissed = post.pool.catch_panic(|| {
         loop {
@@ -154,6 +155,8 @@ struct Shift<'a> {
     tokens: Vec<u64>,
     polled_at: Nanos,
     picks: usize,
+    /// Replies of its last batch, less the requests that have come since.
+    awaited: usize,
 }
 
 impl Shift<'_> {
@@ -167,11 +170,10 @@ impl Shift<'_> {
                 pool.empty_outbox(group, &policy);
                 return false;
             }
-            if group.outbox.len() > 0 {
-                self.send_batch_if_due(&mut policy);
-            }
             let choice = pool.choose(group, &policy);
-            if choice.is_none() && pool.empty_outbox(group, &policy) {
+            if self.is_batch_due(choice, &policy) {
+                self.awaited = pool.empty_outbox(group, &policy);
+                policy = pool.policy();
                 continue;
             }
             let ticket = match choice {
@@ -204,19 +206,12 @@ impl Shift<'_> {
         true
     }
 
-    fn send_batch_if_due(&mut self, policy: &mut Policy) {
-        let Post { pool, group, .. } = self.post;
-        if !group.outbox.is_ripe(policy) && pool.outlasts_outbox(group) {
-            return;
-        }
-        // The clients of the last batch have had time to answer.
-        if let Some(ticket) = self.poll(true, policy) {
-            pool.enqueue(group, ticket);
-        }
-        if group.outbox.is_ripe(policy) || !pool.outlasts_outbox(group) {
-            pool.empty_outbox(group, policy);
-            *policy = pool.policy();
-        }
+    fn is_batch_due(&self, choice: Option<Choice>, policy: &Policy) -> bool {
+        let group = &self.post.group;
+        let held = group.outbox.len();
+        // With more than this still to do, the group stays busy while those clients answer.
+        let ahead = || group.ready_requests() + self.awaited;
+        held > 0 && (choice.is_none() || group.outbox.is_ripe(policy) || held >= ahead())
     }
 
     /// What has arrived since the last poll may outrank the choice.
@@ -272,6 +267,7 @@ impl Shift<'_> {
         }
         *policy = pool.policy();
         self.polled_at = policy.now;
+        self.awaited = self.awaited.saturating_sub(self.tokens.len());
         let is_alone = self.tokens.len() == 1
             && policy.spare_threads() > 1
             && !policy.at_limit()
