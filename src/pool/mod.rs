@@ -30,6 +30,7 @@ mod recent;
 mod report;
 mod seating;
 mod sighting;
+mod solo;
 mod spills;
 mod stats;
 mod stay;

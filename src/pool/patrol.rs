@@ -78,7 +78,8 @@ pub fn put_off_visit(pool: &Pool, policy: &Policy) {
     });
 }
 
-/// Whether a paced lane is held back although no open transaction is ready to run.
+/// Whether a paced lane is held back although no open transaction is ready to run, is back from a
+/// wait, or has yet to get its reply.
 fn wants_allowance(pool: &Pool, group: &Group, lane: Lane) -> bool {
     let is_empty = |lane| pool.queue(group, lane).len() == 0;
     pool.queue(group, lane)
@@ -87,6 +88,7 @@ fn wants_allowance(pool: &Pool, group: &Group, lane: Lane) -> bool {
         && is_empty(Lane::Urgent)
         && is_empty(Lane::Closing)
         && group.outbox.len() == 0
+        && group.census().of(Role::Guest) == 0
 }
 
 /// What the monitor remembers of a group between ticks.

@@ -10,6 +10,7 @@ use super::host::{Patience, Probe, Wait};
 use super::lane::{Forecast, Lane, Ticket};
 use super::policy::{Choice, Policy};
 use super::recent::Entry;
+use super::solo::Solo;
 use super::stats::Counter;
 use super::sync::thread_local;
 use super::time::{MILLISECOND, Nanos};
@@ -28,6 +29,9 @@ pub struct Post {
     row_wait: Cell<Option<Entry>>,
     /// Its request started as `Role::Blocked`, and has reported only the waits that were expected.
     pub is_blocked: Cell<bool>,
+    solo: Solo,
+    /// It is in a reported wait for which it has not given up its seat.
+    is_waiting_seated: Cell<bool>,
 }
 
 impl Post {
@@ -94,7 +98,8 @@ pub fn begin_wait(wait: Wait) {
         post.group.counters.add_wait(wait);
         post.is_blocked
             .set(post.is_blocked.get() && wait.is_for_commit());
-        if !post.is_blocked.get() {
+        post.is_waiting_seated.set(post.solo.keeps_seat_for(wait));
+        if !post.is_blocked.get() && !post.is_waiting_seated.get() {
             post.change(|crew, key| crew.begin_wait(key, wait));
         }
     });
@@ -102,7 +107,7 @@ pub fn begin_wait(wait: Wait) {
 
 pub fn end_wait() {
     if_worker(|post| {
-        if post.is_blocked.get() {
+        if post.is_waiting_seated.take() || post.is_blocked.get() {
             return;
         }
         post.end_row_wait();
@@ -118,6 +123,8 @@ pub fn run(pool: Arc<Pool>, group: Arc<Group>, key: usize, worker: Arc<Worker>) 
         key,
         row_wait: Cell::new(None),
         is_blocked: Cell::new(false),
+        solo: Solo::default(),
+        is_waiting_seated: Cell::new(false),
     });
     POST.with(|own| own.replace(Some(post.clone())));
     post.group.counters.add(Counter::ThreadsStarted);
@@ -176,6 +183,7 @@ impl Shift<'_> {
                 policy = pool.policy();
                 continue;
             }
+            let mut is_lone = false;
             let ticket = match choice {
                 Some(choice) if !self.must_poll_before(choice, &policy) => {
                     self.take(choice, &policy)
@@ -190,6 +198,7 @@ impl Shift<'_> {
                             .for_each(|ticket| pool.enqueue(group, ticket));
                         break;
                     }
+                    is_lone = lone.is_some();
                     lone.or_else(|| self.take_any(&policy))
                 }
             };
@@ -197,6 +206,10 @@ impl Shift<'_> {
                 && let Some(task) = ticket.claim(&pool.gauges, &policy)
             {
                 pool.share_backlog(group, &policy);
+                let may_be_solo = is_lone && policy.config.adaptive;
+                self.post
+                    .solo
+                    .note(may_be_solo.then_some(ticket.connection.number));
                 is_seated = errand::run(self.post, self.probe, task, ticket, &mut policy);
             }
         }

@@ -50,8 +50,9 @@ pub enum Statement {
     SlowCommit(Activity),
     Reported(Wait),
     Unreported(Activity),
-    /// Takes a release for each half.
+    /// This and the next take a release for each half.
     BlockThenCompute,
+    WaitThenRun,
     /// Begins a wait twice, and never ends it.
     UnbalancedWaits,
     /// Answers after `Pool::resume`, which `Client::resume` calls.
@@ -262,6 +263,10 @@ impl Client {
             Statement::BlockThenCompute => {
                 self.linger(Activity::Asleep);
                 self.linger(Activity::Computing);
+            }
+            Statement::WaitThenRun => {
+                self.run(Statement::Reported(Wait::RowLock));
+                self.linger(Activity::Preempted);
             }
             Statement::UnbalancedWaits => [Wait::Other; 2].into_iter().for_each(begin_wait),
             Statement::Begin | Statement::Commit => {

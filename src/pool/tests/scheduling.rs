@@ -343,6 +343,15 @@ fn a_burst_of_transactions_is_paced_although_no_queue_stood_before() {
     );
     assert!((32..=33).contains(&world.pool.admission_limit()));
 
+    // A worker that is back from a wait keeps the CPU busy.
+    world.start(&first[0], WaitThenRun);
+    first[0].release();
+    eventually(|| world.workers(Role::Guest) == 1);
+    world.ticks(8);
+    world.settle();
+    assert!(world.pool.queued(Lane::Opening) > 5);
+    first[0].release();
+
     // Nothing is ready to run, so the monitor lets the others in.
     eventually(|| {
         world.ticks(1);
@@ -521,4 +530,29 @@ fn a_busy_group_helps_one_whose_queue_is_much_older() {
         "{started:?}"
     );
     world.finish();
+}
+
+#[test]
+fn a_lone_connection_keeps_its_seat_for_a_disk_wait_until_the_monitor_frees_it() {
+    for (config, wait, has_company, keeps_seat) in [
+        (DEFAULTS, Wait::DiskIo, false, true),
+        (DEFAULTS, Wait::DiskIo, true, false),
+        (DEFAULTS, Wait::RowLock, false, false),
+        (CLASSIC, Wait::DiskIo, false, false),
+    ] {
+        let mut world = World::new(config);
+        let (job, other) = (world.connect(), world.connect());
+        (0..20).for_each(|_| world.run(&job, Quick));
+        if has_company {
+            world.run(&other, Quick);
+        }
+        world.start(&job, Reported(wait));
+        assert_eq!(world.workers(Role::Running), usize::from(keeps_seat));
+        other.send(Quick);
+        world.ticks(3);
+        other.wait_for_answers(1 + usize::from(has_company));
+        job.release();
+        job.wait_for_answers(21);
+        world.finish();
+    }
 }
