@@ -27,6 +27,7 @@ const CONNECTIONS_AT_PEAK: usize = 16;
 /// From this many connections up, Sluice is also compared with itself under lighter loads.
 pub const CROWDED: usize = 1024;
 const LIGHTER: [usize; 2] = [CONNECTIONS_AT_PEAK, 256];
+const LONGEST_LIGHTER: Duration = Duration::from_millis(500);
 
 pub struct Entrant {
     pub contender: Contender,
@@ -165,6 +166,9 @@ impl<'a> Arena<'a> {
                     && is_crowded
                     && entrant.contender == Contender::Sluice
                 {
+                    // Much shorter turns would see one moment of the machine's drift.
+                    let window = Duration::from_secs_f64(sample.window_s).min(LONGEST_LIGHTER);
+                    let plan = Plan::lap(window, self.options.longest_window);
                     sample.lighter_per_second = entrant.lighter_rates(&script, plan)?;
                 }
                 samples.entry(entrant.contender).or_default().push(sample);

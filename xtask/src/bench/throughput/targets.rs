@@ -4,9 +4,11 @@ use sluice_harness::ServerKind;
 
 use super::{
     arena::CROWDED,
-    results::{Cell, Series},
+    results::{Cell, Series, Summary},
 };
-use crate::bench::{contender::Contender, display::time, verdict::Verdict, workload::Workload};
+use crate::bench::{
+    contender::Contender, display::time, spread::Spread, verdict::Verdict, workload::Workload,
+};
 
 const LEAST_RATIO: f64 = 0.97;
 const LEAST_MEAN_RATIO: f64 = 1.10;
@@ -31,7 +33,8 @@ pub fn judge(series: &Series) -> Vec<Verdict> {
     }
     verdicts.extend([
         curves_stay_flat(series),
-        p99_is_no_worse(series),
+        p99_is_no_worse(series, "statement", |it| it.p99_ms),
+        p99_is_no_worse(series, "transaction", |it| it.transaction_p99_ms),
         nobody_starves(series),
     ]);
     verdicts
@@ -127,10 +130,10 @@ fn curves_stay_flat(series: &Series) -> Verdict {
     in_every_cell(target, cells)
 }
 
-fn p99_is_no_worse(series: &Series) -> Verdict {
+fn p99_is_no_worse(series: &Series, unit: &str, p99: fn(&Summary) -> Spread) -> Verdict {
     let cells = series.cells.iter().filter_map(|cell| {
-        let ours = cell.contenders.get(&Contender::Sluice)?.p99_ms;
-        let theirs = cell.contenders.get(&Contender::Vendor)?.p99_ms;
+        let ours = p99(cell.contenders.get(&Contender::Sluice)?);
+        let theirs = p99(cell.contenders.get(&Contender::Vendor)?);
         let figure = format!(
             "{} {} against {}",
             cell.name(),
@@ -140,7 +143,7 @@ fn p99_is_no_worse(series: &Series) -> Verdict {
         Some((ours.least <= theirs.most, figure))
     });
     in_every_cell(
-        "p99 no worse than the vendor pool's beyond the spread".into(),
+        format!("a {unit}'s p99 no worse than the vendor pool's beyond the spread"),
         cells,
     )
 }
@@ -198,6 +201,7 @@ mod tests {
             per_second,
             lighter_per_second: vec![80.0, 100.0],
             p99_ms: 5.0,
+            transaction_p99_ms: 5.0,
             ..Sample::default()
         }
     }
@@ -206,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_fast_flat_curve_meets_every_target() {
-        assert_eq!(outcomes(|_| sample(200.0), BOTH), [Met; 6]);
+        assert_eq!(outcomes(|_| sample(200.0), BOTH), [Met; 7]);
     }
 
     #[test]
@@ -215,16 +219,20 @@ mod tests {
             ..1024 => sample(100.0),
             _ => Sample {
                 p99_ms: 6.0,
+                transaction_p99_ms: 6.0,
                 starved: 1,
                 ..sample(90.0)
             },
         };
-        assert_eq!(outcomes(sagging, BOTH), [Missed; 6]);
+        assert_eq!(outcomes(sagging, BOTH), [Missed; 7]);
     }
 
     #[test]
     fn ratios_are_not_judged_when_a_peer_was_left_out() {
         let found = outcomes(|_| sample(200.0), &[Contender::Threads]);
-        assert_eq!(found, [Unjudged, Unjudged, Unjudged, Met, Unjudged, Met]);
+        assert_eq!(
+            found,
+            [Unjudged, Unjudged, Unjudged, Met, Unjudged, Unjudged, Met]
+        );
     }
 }
