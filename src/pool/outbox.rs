@@ -19,6 +19,8 @@ use super::time::{MILLISECOND, Nanos};
 
 /// A batch is sent when the first of its requests started this long ago.
 const LONGEST_BATCH: Nanos = MILLISECOND;
+/// By then no worker is likely to come: one cannot be created, or the group has closed.
+const ABANDONED_AFTER: Nanos = 20 * MILLISECOND;
 
 /// A request that has ended. Its connection belongs to whoever takes it out.
 pub struct Finished {
@@ -59,12 +61,27 @@ impl Outbox {
 
     pub fn is_ripe(&self, policy: &Policy) -> bool {
         self.len() >= policy.config.batch_size
-            || policy.elapsed(self.since.load(Relaxed)) >= LONGEST_BATCH
+            || self.age(policy) >= LONGEST_BATCH
             || policy.at_limit()
+    }
+
+    fn age(&self, policy: &Policy) -> Nanos {
+        policy.elapsed(self.since.load(Relaxed))
     }
 }
 
 impl Pool {
+    /// For the monitor, which would rather not wait for a session's mutex itself.
+    pub(super) fn see_to_outbox(self: &Arc<Self>, group: &Group, policy: &Policy) {
+        // The worker that held those replies may be blocked, beside one that sleeps.
+        if group.outbox.len() > 0
+            && !group.wake_sleeper()
+            && group.outbox.age(policy) >= ABANDONED_AFTER
+        {
+            self.empty_outbox(group, policy);
+        }
+    }
+
     /// Returns how many it held.
     pub(super) fn empty_outbox(self: &Arc<Self>, group: &Group, policy: &Policy) -> usize {
         let count = group.outbox.len();

@@ -161,10 +161,7 @@ impl Patrol {
         let has_granted = self.pace(pool, group, policy);
 
         pool.share_backlog(group, policy);
-        if group.outbox.len() > 0 {
-            // The worker that held those replies may be blocked, beside one that sleeps.
-            group.wake_sleeper();
-        }
+        pool.see_to_outbox(group, policy);
         if quiet_for >= LINGER {
             group.unwatch_if_quiet(pool);
         }

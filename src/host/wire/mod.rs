@@ -90,7 +90,7 @@ impl Wire {
 
     /// Returns how much it has read. The server meets any error or end again when it reads.
     pub fn read_ahead(&self, socket: RawFd) -> Option<u32> {
-        self.socket.get().filter(|it| !it.is_instrumented())?;
+        self.if_still(socket).filter(|it| !it.is_instrumented())?;
         let mut space = [MaybeUninit::uninit(); MOST_READ_AHEAD];
         let ((bytes, _), _) = recv(borrow(socket), &mut space, RecvFlags::DONTWAIT).ok()?;
         *self.buffers.lock() = Buffers {
@@ -104,12 +104,15 @@ impl Wire {
     /// Returns whether nothing is left to send. `serve` sees to any rest, and to errors.
     pub fn send_reply(&self, socket: RawFd) -> bool {
         let reply = &mut self.buffers.lock().reply;
-        if reply.is_empty() {
-            return true;
+        if !reply.is_empty() && self.if_still(socket).is_some() {
+            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+            *reply = reply[send(borrow(socket), reply, flags).unwrap_or(0)..].to_vec();
         }
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        *reply = reply[send(borrow(socket), reply, flags).unwrap_or(0)..].to_vec();
         reply.is_empty()
+    }
+
+    fn if_still(&self, socket: RawFd) -> Option<&PlainVio> {
+        self.socket.get().filter(|it| it.has_socket(socket))
     }
 
     /// Calls `run_commands` until nothing that was read ahead is left.

@@ -2,7 +2,8 @@
 //! object, which we find by their values.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use crate::host::symbols::lookup;
 
@@ -109,6 +110,12 @@ impl PlainVio {
         if let Some((index, close)) = self.close.zip(functions.close) {
             set(index, close as usize);
         }
+    }
+
+    /// Galera closes other sessions' sockets, and the number may then be another client's.
+    pub fn has_socket(&self, socket: RawFd) -> bool {
+        // SAFETY: the object starts with its descriptor.
+        unsafe { AtomicI32::from_ptr(self.vio.cast()) }.load(Relaxed) == socket
     }
 
     /// Whether performance_schema counts this socket's reads and writes, and so would miss ours.

@@ -118,6 +118,17 @@ fn the_monitor_has_a_sleeping_worker_send_what_a_busy_one_holds() {
 }
 
 #[test]
+fn the_monitor_sends_what_no_worker_comes_for() {
+    let mut world = World::new(BATCHING);
+    let clients = run_up_to(&mut world, 2, PAUSE, 10);
+    world.ticks(19);
+    assert_eq!(answered(&clients), 0);
+    world.ticks(2);
+    assert_eq!(answered(&clients), 2);
+    world.finish();
+}
+
+#[test]
 fn a_session_of_high_priority_is_answered_at_once() {
     let mut world = World::new(BATCHING);
     let (high, next) = (world.connect_with(Priority::High), world.connect());
