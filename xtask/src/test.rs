@@ -1,8 +1,10 @@
-//! `cargo xtask test`: every check of the project, cheapest first, with a summary at the end.
+//! `cargo xtask test`: every check of the project, with a summary at the end.
 
 use std::{
     env,
+    panic::resume_unwind,
     process::Command,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -23,10 +25,25 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut steps = Steps::default();
-    check_sources(&mut steps);
-    let built = steps.run("release build", || cargo("build --release --locked"));
-    test_without_servers(&mut steps);
-    let (servers, missing) = fetch_servers(options.selection.servers()?);
+    let wanted = options.selection.servers()?;
+    let (built, (servers, missing)) = thread::scope(|scope| {
+        // Each of these leaves a CPU idle for most of its time.
+        let beside = scope.spawn(|| {
+            let mut steps = Steps::default();
+            let built = steps.run("release build", || cargo("build --release --locked"));
+            steps.run("loom tests", run_models);
+            (steps, built)
+        });
+        let fetched = scope.spawn(|| fetch_servers(wanted));
+        check_sources(&mut steps);
+        test_without_servers(&mut steps);
+        let (more, built) = beside.join().unwrap_or_else(|panic| resume_unwind(panic));
+        steps.0.extend(more.0);
+        (
+            built,
+            fetched.join().unwrap_or_else(|panic| resume_unwind(panic)),
+        )
+    });
     if built && !servers.is_empty() {
         test_on_servers(&mut steps, &servers, options);
     }
@@ -61,16 +78,6 @@ fn check_sources(steps: &mut Steps) {
 
 fn test_without_servers(steps: &mut Steps) {
     steps.run("unit tests", || cargo("test -p sluice"));
-    steps.run("loom tests", || {
-        let mut loom = cargo_command("test -p sluice --lib --release loom_");
-        loom.env("RUSTFLAGS", "--cfg loom")
-            .env("CARGO_TARGET_DIR", target_dir().join("loom"))
-            // The plugin's own profile takes longer to build than it saves the models.
-            .env("CARGO_PROFILE_RELEASE_LTO", "off")
-            .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")
-            .env("CARGO_PROFILE_RELEASE_DEBUG", "false");
-        execute(loom)
-    });
     steps.run("ABI tests", || {
         let mut abi = cargo_command("test -p sluice-abi-tests");
         abi.envs(fetch::bindgen_kit()?.environment);
@@ -79,6 +86,17 @@ fn test_without_servers(steps: &mut Steps) {
     steps.run("tests of the test tools", || {
         cargo("test -p sluice-clients -p sluice-harness -p xtask")
     });
+}
+
+fn run_models() -> Result<()> {
+    let mut loom = cargo_command("test -p sluice --lib --release loom_");
+    loom.env("RUSTFLAGS", "--cfg loom")
+        .env("CARGO_TARGET_DIR", target_dir().join("loom"))
+        // The plugin's own profile takes longer to build than it saves the models.
+        .env("CARGO_PROFILE_RELEASE_LTO", "off")
+        .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")
+        .env("CARGO_PROFILE_RELEASE_DEBUG", "false");
+    execute(loom)
 }
 
 /// The servers that are at hand, and why the others are not.
