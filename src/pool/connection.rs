@@ -61,6 +61,8 @@ pub struct State {
     pub transaction: Option<Entry>,
     /// The paced lane that its transaction started from.
     pub paced_by: Option<Lane>,
+    /// The first request of its transaction was taken for part of a flood.
+    pub is_suspect: bool,
     pub deadline: Nanos,
     /// Its entry in the timeout index, which may be earlier than `deadline`.
     pub timer: Option<Nanos>,
@@ -80,6 +82,7 @@ impl Connection {
             history: History::default(),
             transaction: None,
             paced_by: None,
+            is_suspect: false,
             deadline: 0,
             timer: None,
         };

@@ -55,12 +55,13 @@ impl Pool {
         }
     }
 
-    /// Drops the tickets that kills have overtaken, from queues that no worker will look at.
+    /// Sends tickets to their connections' own groups and lanes, and drops those that kills have
+    /// overtaken.
     pub(super) fn sweep(&self, queues: &[Queue]) {
         for queue in queues {
             for ticket in (0..queue.len()).map_while(|_| queue.pop(self.system.now())) {
-                // The group may have opened again.
-                self.requeue_if_current(ticket);
+                let lane = ticket.connection.lock().lane;
+                self.requeue_if_current(Ticket { lane, ..ticket });
             }
         }
     }
@@ -134,24 +135,6 @@ impl Pool {
             self.note_admission(policy);
         }
         Some(ticket)
-    }
-
-    /// Where a request goes that is probably part of some trouble, so that others can pass it.
-    fn siding_for(&self, ticket: &Ticket, policy: &Policy) -> Option<Lane> {
-        let lane = if Lane::AUTOMATIC.contains(&ticket.lane)
-            && policy.has_too_many_long()
-            && self.gauges.spills.are_flooding(policy)
-        {
-            Lane::Long
-        } else if ticket.lane == Lane::Normal && self.gauges.surge.is_on(policy) {
-            Lane::Contended
-        } else {
-            return None;
-        };
-        let is_trusted = || ticket.connection.lock().history.is_trusted();
-        policy
-            .suspects(ticket.queued_at, is_trusted)
-            .then_some(lane)
     }
 
     /// Restarts the wait after which the thread limit yields.

@@ -12,6 +12,7 @@ use super::host::Config;
 use super::pacing::RowWaits;
 use super::policy::Load;
 use super::recent::{Entry, Recent};
+use super::siding::Suspects;
 use super::spills::Spills;
 use super::surge::Surge;
 use super::time::{MILLISECOND, Nanos};
@@ -32,6 +33,7 @@ pub struct Gauges {
     transactions: CachePadded<Recent>,
     pub row_waits: CachePadded<RowWaits>,
     pub spills: CachePadded<Spills>,
+    pub suspects: CachePadded<Suspects>,
     pub surge: CachePadded<Surge>,
     lately_blocked: Recent,
     blocked: CachePadded<AtomicUsize>,

@@ -132,6 +132,10 @@ impl History {
         self.credit == TRUSTED
     }
 
+    pub fn last_was_short(&self) -> bool {
+        self.credit > 0
+    }
+
     pub fn may_be_delayed(&self) -> bool {
         !self.is_in_transaction && self.requests >= UNDELAYED_REQUESTS
     }

@@ -181,6 +181,13 @@ impl Pool {
     pub(super) fn end_transaction(&self, state: &mut State) {
         self.gauges.end_transaction(state.transaction.take());
         state.history.commit.share(&state.home.group.commit_size);
+        if std::mem::take(&mut state.is_suspect) {
+            if state.history.last_was_short() {
+                self.gauges.suspects.note_short(self.system.now());
+            } else {
+                self.gauges.suspects.note_long();
+            }
+        }
         if let Some(lane) = state.paced_by.take() {
             state.home.group.lanes[lane as usize].allowance.earn();
             state.home.group.counters.add(Counter::PacedEnds);

@@ -29,6 +29,7 @@ mod policy;
 mod recent;
 mod report;
 mod seating;
+mod siding;
 mod sighting;
 mod solo;
 mod spills;

@@ -111,6 +111,7 @@ impl Monitor {
 
     fn tick(&mut self, pool: &Arc<Pool>, policy: &Policy) -> Revisit {
         pool.gauges.surge.observe(policy);
+        pool.release_suspects_if_cleared(policy);
         let mut soonest = None;
         for group in pool
             .watched

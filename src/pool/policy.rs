@@ -135,12 +135,16 @@ impl Policy {
         self.long_or_blocked() > self.long_limit() + self.config.groups
     }
 
+    pub fn runs_too_many_long(&self) -> bool {
+        self.load.long_running > self.long_limit() + self.config.groups
+    }
+
     /// Whether a request that is queued amid a flood or a surge is taken for more of the same.
-    pub fn suspects(&self, queued_at: Nanos, is_trusted: impl FnOnce() -> bool) -> bool {
+    pub fn suspects(&self, queued_at: Nanos, is_trusted: bool) -> bool {
         let waited = self.elapsed(queued_at);
         self.config.adaptive
             && waited >= SUSPECT_AFTER
-            && (waited >= SUSPECT_TRUSTED_AFTER || !is_trusted())
+            && (waited >= SUSPECT_TRUSTED_AFTER || !is_trusted)
     }
 
     fn long_or_blocked(&self) -> usize {

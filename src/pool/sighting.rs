@@ -45,6 +45,7 @@ impl Sighting {
                 state.crew.reclassify(self.key, role);
                 if role == Role::Long && !self.job.is_long {
                     pool.gauges.spills.note_spill(pool.system.now());
+                    pool.gauges.suspects.note_long();
                 }
             }
             is_current

@@ -10,6 +10,8 @@ mod fake_server;
 mod fake_system;
 #[cfg(not(loom))]
 mod faults;
+#[cfg(not(loom))]
+mod floods;
 #[cfg(loom)]
 mod models;
 #[cfg(not(loom))]
