@@ -21,6 +21,9 @@ const TICK: Timespec = Timespec {
     tv_nsec: 10_000_000,
 };
 
+/// Separate clients would answer their first replies while others are still starting.
+const STARTS_BETWEEN_POLLS: usize = 32;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     WarmUp,
@@ -101,9 +104,11 @@ impl<'a> Turn<'a> {
         let mut events = Vec::with_capacity(256);
         let mut input = vec![0; 64 << 10];
         loop {
-            self.start_scripts()?;
+            let has_more_to_start = self.start_scripts()?;
             let now = Instant::now();
-            self.advance_phase(now);
+            if !has_more_to_start {
+                self.advance_phase(now);
+            }
             if self.phase == Phase::Drain {
                 let unanswered = self.seats.len() - self.idle.len();
                 if unanswered == 0 {
@@ -121,7 +126,16 @@ impl<'a> Turn<'a> {
                 !self.control.abandoned.load(Relaxed),
                 "the load was abandoned"
             );
-            match epoll::wait(&self.load.poller, spare_capacity(&mut events), Some(&TICK)) {
+            let patience = if has_more_to_start {
+                Timespec::default()
+            } else {
+                TICK
+            };
+            match epoll::wait(
+                &self.load.poller,
+                spare_capacity(&mut events),
+                Some(&patience),
+            ) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -173,21 +187,27 @@ impl<'a> Turn<'a> {
         self.control.stopped.load(Relaxed) || (elapsed >= length && !short_of_a_lap)
     }
 
-    fn start_scripts(&mut self) -> Result<()> {
-        while self.phase != Phase::Drain
-            && let Some(&index) = self.idle.front()
-        {
+    /// Returns whether a closed loop has more connections to start.
+    fn start_scripts(&mut self) -> Result<bool> {
+        let most = match self.arrivals {
+            None => STARTS_BETWEEN_POLLS,
+            Some(_) => usize::MAX,
+        };
+        for _ in 0..most {
+            let Some(&index) = self.idle.front().filter(|_| self.phase != Phase::Drain) else {
+                return Ok(false);
+            };
             let due = match &mut self.arrivals {
                 None => Instant::now(),
                 Some(arrivals) => match arrivals.take(Instant::now()) {
                     Some(due) => due,
-                    None => return arrivals.wake_when_due(),
+                    None => return arrivals.wake_when_due().map(|()| false),
                 },
             };
             self.idle.pop_front();
             self.send(index, Request::Step(0), due)?;
         }
-        Ok(())
+        Ok(true)
     }
 
     fn on_reply(&mut self, index: usize, ending: Ending, now: Instant) -> Result<()> {
