@@ -7,7 +7,6 @@ mod scanner;
 mod script;
 mod turn;
 
-use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +19,7 @@ use fastrand::Rng;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::wire::Channel;
 use crate::{Client, Endpoint};
 pub use plan::{Pace, Plan};
 pub use report::{Latencies, Report};
@@ -31,7 +31,7 @@ use turn::Turn;
 pub struct Load {
     endpoint: Endpoint,
     poller: OwnedFd,
-    sockets: Vec<TcpStream>,
+    channels: Vec<Channel>,
     random: Rng,
 }
 
@@ -41,7 +41,7 @@ impl Load {
         let mut load = Self {
             endpoint: endpoint.clone(),
             poller: epoll::create(CreateFlags::CLOEXEC)?,
-            sockets: Vec::new(),
+            channels: Vec::new(),
             // Every load draws the same numbers, so that contenders get the same work.
             random: Rng::with_seed(1),
         };
@@ -51,23 +51,23 @@ impl Load {
 
     /// Opens or closes connections until there are this many.
     pub fn resize(&mut self, connections: usize) -> Result<()> {
-        self.sockets.truncate(connections);
-        while self.sockets.len() < connections {
+        self.channels.truncate(connections);
+        while self.channels.len() < connections {
             let client = Client::connect(&self.endpoint)
-                .with_context(|| format!("opening connection {}", self.sockets.len() + 1))?;
+                .with_context(|| format!("opening connection {}", self.channels.len() + 1))?;
             self.adopt(client)?;
         }
         Ok(())
     }
 
-    /// Adds a plain connection that the caller has prepared, say with session variables.
+    /// Adds an uncompressed connection that the caller has prepared, say with session variables.
     pub fn adopt(&mut self, client: Client) -> Result<()> {
         // The socket stays blocking: it is read only when epoll says so, and a statement always
         // fits in its empty send buffer.
-        let socket = client.into_socket();
-        let token = EventData::new_u64(self.sockets.len() as u64);
-        epoll::add(&self.poller, &socket, token, EventFlags::IN)?;
-        self.sockets.push(socket);
+        let channel = client.into_channel();
+        let token = EventData::new_u64(self.channels.len() as u64);
+        epoll::add(&self.poller, &channel.socket, token, EventFlags::IN)?;
+        self.channels.push(channel);
         Ok(())
     }
 

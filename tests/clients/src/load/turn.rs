@@ -1,7 +1,6 @@
 //! The event loop of one turn: warm up, measure, then let every connection come to rest.
 
 use std::collections::VecDeque;
-use std::io::{Read, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -80,8 +79,8 @@ impl<'a> Turn<'a> {
             )?),
         };
         Ok(Self {
-            seats: load.sockets.iter().map(|_| Seat::default()).collect(),
-            idle: (0..load.sockets.len()).collect(),
+            seats: load.channels.iter().map(|_| Seat::default()).collect(),
+            idle: (0..load.channels.len()).collect(),
             load,
             script,
             plan,
@@ -141,10 +140,9 @@ impl<'a> Turn<'a> {
             }
             for event in events.drain(..).filter(|event| event.data.u64() != TIMER) {
                 let index = event.data.u64() as usize;
-                let length = self.load.sockets[index]
-                    .read(&mut input)
+                let length = self.load.channels[index]
+                    .read_ready(&mut input)
                     .context("reading a reply")?;
-                ensure!(length > 0, "the server closed a connection of the load");
                 if let Some(ending) = self.seats[index].scanner.feed(&input[..length]) {
                     last_reply = Instant::now();
                     self.on_reply(index, ending, last_reply)?;
@@ -273,8 +271,8 @@ impl<'a> Turn<'a> {
         self.packet.push(Command::COM_QUERY as u8);
         self.packet.extend(self.sql.as_bytes());
         self.seats[index].pending = Some((request, due));
-        self.load.sockets[index]
-            .write_all(&self.packet)
+        self.load.channels[index]
+            .write(&self.packet)
             .context("sending a statement")
     }
 }

@@ -107,6 +107,24 @@ impl Channel {
         }
     }
 
+    /// Reads the socket once. That may be only a part of a TLS record, and so give nothing.
+    pub fn read_ready(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = match &mut self.tls {
+            Some(tls) => tls.read_tls(&mut self.socket)?,
+            None => self.socket.read(buffer)?,
+        };
+        if length == 0 {
+            return Err(io::Error::other("the server closed the connection"));
+        }
+        let Some(tls) = &mut self.tls else {
+            return Ok(length);
+        };
+        let state = tls.process_new_packets().map_err(io::Error::other)?;
+        let length = state.plaintext_bytes_to_read();
+        tls.reader().read_exact(&mut buffer[..length])?;
+        Ok(length)
+    }
+
     /// Discards input until the server hangs up. False if it stays quiet for `limit` instead.
     pub fn closes_within(&mut self, limit: Duration) -> io::Result<bool> {
         let usual = self.socket.read_timeout()?;

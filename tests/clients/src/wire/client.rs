@@ -41,7 +41,7 @@ fn query_packet(sql: &str) -> Vec<u8> {
 
 impl Client {
     pub fn connect(endpoint: &Endpoint) -> Result<Self> {
-        Self::connect_over(endpoint, Transport::Plain)
+        Self::connect_over(endpoint, endpoint.transport)
     }
 
     /// A refusal by the server can be downcast to [`ServerError`].
@@ -225,6 +225,10 @@ impl Client {
 
     pub fn into_socket(self) -> TcpStream {
         self.channel.socket
+    }
+
+    pub(crate) fn into_channel(self) -> Channel {
+        self.channel
     }
 
     fn send_packets(&mut self, packets: Vec<u8>) -> Result<()> {

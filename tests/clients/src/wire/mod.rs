@@ -11,7 +11,7 @@ use std::time::Duration;
 
 #[cfg(test)]
 pub(crate) use channel::frame;
-pub(crate) use channel::{HEADER, payload_length};
+pub(crate) use channel::{Channel, HEADER, payload_length};
 pub use client::{Client, DumpFrom, SecondHalf};
 pub use login::Unfinished;
 pub(crate) use reply::{ERR, OK, is_eof};
@@ -25,6 +25,7 @@ pub struct Endpoint {
     pub database: Option<String>,
     /// How long any one read or write may take, so that a stalled server fails a test.
     pub timeout: Duration,
+    pub transport: Transport,
 }
 
 impl Endpoint {
@@ -35,6 +36,7 @@ impl Endpoint {
             user: "root".into(),
             database: None,
             timeout: Duration::from_secs(60),
+            transport: Transport::Plain,
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use sluice_clients::{Churn, Client, Endpoint, Load, Plan, Report, Script, Table};
+use sluice_clients::{Churn, Client, Endpoint, Load, Plan, Report, Script, Table, Transport};
 use sluice_harness::{Server, ServerBuilder};
 
 use super::{
@@ -45,7 +45,10 @@ impl Entrant {
         table: Table,
     ) -> Result<Self> {
         let server = options.field.start(server, contender)?;
-        let endpoint = table.create(&endpoint(&server))?;
+        let mut endpoint = table.create(&endpoint(&server))?;
+        if options.tls {
+            endpoint.transport = Transport::Tls;
+        }
         // Building the index may have left pages outside the buffer pool.
         Client::connect(&endpoint)?.execute("SELECT SUM(LENGTH(c)) FROM sbtest1")?;
         Ok(Self {

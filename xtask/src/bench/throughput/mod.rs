@@ -73,6 +73,9 @@ fn measure(
     if pinning == Pinning::Pinned {
         server = server.option("loose-thread-pool-size", 1);
     }
+    if options.tls {
+        server = server.tls();
+    }
     let cramped = server
         .clone()
         .option("innodb_buffer_pool_size", Workload::SMALL_BUFFER_POOL);
@@ -144,6 +147,7 @@ fn save(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<(
             "most_rounds": options.most_rounds(),
             "window_s": options.window.as_secs_f64(),
             "longest_window_s": options.longest_window.as_secs_f64(),
+            "tls": options.tls,
             "server_options": options.field.server_options,
             "sluice_options": options.field.sluice_options,
         },

@@ -52,6 +52,10 @@ pub struct Options {
     #[arg(long, value_name = "MODES", value_delimiter = ',')]
     pinning: Vec<Pinning>,
 
+    /// Connect with TLS; sysbench does not
+    #[arg(long)]
+    pub tls: bool,
+
     /// Turns that each contender takes in each cell [default: what fits in --cell-time, from 3 to 100]
     #[arg(long, default_value_if("quick", "true", "1"),
           value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
