@@ -81,7 +81,7 @@ pub fn run(
     let was_long = errand.role == Role::Long;
     match outcome {
         Some(Outcome::Idle(idle))
-            if is_seated && idle.priority != Priority::High && connection.session.has_reply() =>
+            if is_seated && idle.priority != Priority::High && idle.has_reply =>
         {
             let connection = ticket.connection;
             let request = Finished {
@@ -152,7 +152,6 @@ impl Errand<'_> {
             && role != Role::Long
             && policy.elapsed(started_at) < LONGEST_FOR_STAY
             && !must_retire()
-            && !connection.session.has_reply()
             && matches!(outcome, Some(Outcome::Idle(idle)) if pool.allows_stay(group, connection, idle, policy));
         let (mut conduct, is_seated) = post.change(|crew, key| {
             let conduct = crew.finish(key);

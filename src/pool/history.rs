@@ -182,6 +182,7 @@ mod tests {
             is_holder,
             priority,
             tickets: u32::MAX,
+            has_reply: false,
         }
     }
 

@@ -24,8 +24,6 @@ pub trait Session: Send + Sync {
     /// Takes the request off the readable socket, for the next `serve`, and returns its size. That
     /// `serve` may then keep its reply for `send_reply`. Only for the session's owner.
     fn read_ahead(&self) -> Option<u32>;
-    /// Whether the last `serve` has kept its reply.
-    fn has_reply(&self) -> bool;
     /// From inside `with_socket`, and without waiting. If a part is left, it returns false, and the
     /// next `serve` only sends that.
     fn send_reply(&self, socket: RawFd) -> bool;
@@ -125,6 +123,8 @@ pub struct Idle {
     pub priority: Priority,
     /// Turns in a row that being a holder earns it in the high queue.
     pub tickets: u32,
+    /// It has kept its reply for `Session::send_reply`.
+    pub has_reply: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -88,7 +88,7 @@ impl Pool {
         let mut is_parked = false;
         let mut failure = None;
         connection.session.with_socket(&mut |socket| {
-            if !connection.session.send_reply(socket) {
+            if idle.has_reply && !connection.session.send_reply(socket) {
                 return;
             }
             let mut state = connection.lock();

@@ -37,6 +37,7 @@ impl Pool {
         state.history.keeps_blocking()
             && !state.kill_pending
             && !idle.is_holder
+            && !idle.has_reply
             && idle.priority != Priority::Low
             && state.home.group.index == Self::group_for(connection.number, config.groups)
             && config.adaptive

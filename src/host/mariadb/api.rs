@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::R
 use crate::host::Thd;
 use crate::host::abi::MariaDbStatus;
 use crate::host::symbols::{lookup, symbols};
-use crate::host::wire::Dialect;
+use crate::host::wire::{Dialect, Names};
 
 pub const COM_BINLOG_DUMP: c_int = 18;
 pub const OPTION_NOT_AUTOCOMMIT: i64 = 1 << 19;
@@ -19,9 +19,17 @@ const POOL_OF_THREADS: u64 = 2;
 
 pub const VIO: Dialect = Dialect {
     errno: c"vio_errno",
-    read: c"vio_read",
-    write: c"vio_write",
-    close: Some(c"vio_close"),
+    plain: Names {
+        read: c"vio_read",
+        write: c"vio_write",
+        close: Some(c"vio_close"),
+    },
+    tls: Names {
+        read: c"vio_ssl_read",
+        write: c"vio_ssl_write",
+        close: Some(c"vio_ssl_close"),
+    },
+    tls_object_within: 17,
     is_instrument_enabled: 4,
 };
 

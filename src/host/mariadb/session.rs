@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::MariaDb;
 use super::api::*;
 use crate::host::variables::session_priority;
-use crate::host::wire::Wire;
+use crate::host::wire::{Wire, watch_login};
 use crate::host::{Thd, bytes_at, guard};
 use crate::os::{forget_tls_errors, prefetch};
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, Session, Task};
@@ -106,6 +106,7 @@ impl MariaDbSession {
                     || (api.has_explicit_locks)((api.mdl_context)(thd)),
                 priority,
                 tickets,
+                has_reply: false,
             }
         }
     }
@@ -119,7 +120,10 @@ impl Session for MariaDbSession {
             forget_tls_errors();
         }
         match task {
-            Task::Login => self.hang_up_if_stopping(),
+            Task::Login => {
+                watch_login();
+                self.hang_up_if_stopping();
+            }
             // SAFETY: the session is logged in and ours. The call below then closes it, or runs
             // the command that arrived just in time.
             Task::Expire => unsafe { (api.time_out)(self.as_connection()) },
@@ -141,10 +145,6 @@ impl Session for MariaDbSession {
 
     fn read_ahead(&self) -> Option<u32> {
         self.wire.read_ahead(self.socket)
-    }
-
-    fn has_reply(&self) -> bool {
-        self.wire.has_reply()
     }
 
     fn send_reply(&self, socket: RawFd) -> bool {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
 use crate::host::Thd;
 use crate::host::symbols::symbols;
-use crate::host::wire::Dialect;
+use crate::host::wire::{Dialect, Names};
 
 /// An accepted client that has no THD yet.
 pub type Channel = *mut c_void;
@@ -14,9 +14,17 @@ pub type Psi = *mut c_void;
 
 pub const VIO: Dialect = Dialect {
     errno: c"_Z9vio_errnoP3Vio",
-    read: c"_Z8vio_readP3VioPhm",
-    write: c"_Z9vio_writeP3VioPKhm",
-    close: None,
+    plain: Names {
+        read: c"_Z8vio_readP3VioPhm",
+        write: c"_Z9vio_writeP3VioPKhm",
+        close: None,
+    },
+    tls: Names {
+        read: c"_Z12vio_ssl_readP3VioPhm",
+        write: c"_Z13vio_ssl_writeP3VioPKhm",
+        close: None,
+    },
+    tls_object_within: 14,
     is_instrument_enabled: 0,
 };
 

@@ -18,7 +18,7 @@ use super::layout::Layout;
 use super::thread::resource_group::Binding;
 use super::{MySql, thread};
 use crate::host::variables::session_priority;
-use crate::host::wire::Wire;
+use crate::host::wire::{Wire, watch_login};
 use crate::host::{Thd, bytes_at};
 use crate::os::{forget_tls_errors, prefetch};
 use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
@@ -75,10 +75,6 @@ impl Session for MySqlSession {
         let mut size = None;
         self.with_socket(&mut |socket| size = self.wire.read_ahead(socket));
         size
-    }
-
-    fn has_reply(&self) -> bool {
-        self.wire.has_reply()
     }
 
     fn send_reply(&self, socket: RawFd) -> bool {
@@ -204,6 +200,7 @@ impl MySqlSession {
 impl Attached<'_> {
     fn log_in(self) -> Outcome {
         let api = self.api;
+        watch_login();
         // Shutdown kills the listed sessions once, and may have done so before this one was listed.
         let is_stopping = api.is_stopping.load(Relaxed) != 0;
         if is_stopping || !self.authenticate() {
@@ -337,6 +334,7 @@ impl Attached<'_> {
                     || layout.is_some_and(|layout| layout.has_metadata_locks(api, thd)),
                 priority,
                 tickets,
+                has_reply: false,
             };
             (api.set_reading)(thd, 1);
             (api.reset_globals)(thd);

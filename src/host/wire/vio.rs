@@ -2,10 +2,15 @@
 //! object, which we find by their values.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::os::fd::RawFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-use crate::host::symbols::lookup;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use super::Stuck;
+use super::tls::Tls;
+use crate::host::symbols::{address, lookup};
 
 pub type Vio = *mut c_void;
 /// These two return the bytes moved, or -1.
@@ -22,12 +27,19 @@ const MOST_POINTERS: usize = 16;
 /// What differs between the families.
 pub struct Dialect {
     pub errno: &'static CStr,
+    pub plain: Names,
+    pub tls: Names,
+    /// The offset of the flag in the socket's instrument.
+    pub is_instrument_enabled: usize,
+    /// The word that points to the TLS library's object is at most this far after `read`.
+    pub tls_object_within: usize,
+}
+
+pub struct Names {
     pub read: &'static CStr,
     pub write: &'static CStr,
     /// If the server can close the socket without returning to us first.
     pub close: Option<&'static CStr>,
-    /// The offset of the flag in the socket's instrument.
-    pub is_instrument_enabled: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -37,69 +49,100 @@ pub struct Functions {
     pub close: Option<Close>,
 }
 
-/// The server's functions for a socket without TLS.
-pub struct Plain {
-    pub functions: Functions,
-    /// Every kind of socket has this one, just before its `read` and `write`.
-    errno: usize,
-    is_instrument_enabled: usize,
-}
-
-impl Plain {
-    pub fn resolve(dialect: &Dialect) -> Option<Self> {
+impl Functions {
+    fn resolve(names: &Names) -> Option<Self> {
         // SAFETY: both families declare them so.
         unsafe {
-            let close = match dialect.close {
+            let close = match names.close {
                 Some(name) => Some(lookup(name)?),
                 None => None,
             };
             Some(Self {
-                functions: Functions {
-                    read: lookup(dialect.read)?,
-                    write: lookup(dialect.write)?,
-                    close,
-                },
-                errno: lookup(dialect.errno)?,
-                is_instrument_enabled: dialect.is_instrument_enabled,
+                read: lookup(names.read)?,
+                write: lookup(names.write)?,
+                close,
             })
         }
     }
 }
 
-/// A socket without TLS, and the words in it that point to its functions.
-pub struct PlainVio {
+/// The server's own functions for sockets.
+pub struct Originals {
+    dialect: &'static Dialect,
+    /// Every kind of socket has this one, just before its `read` and `write`.
+    errno: usize,
+    plain: Functions,
+    tls: Option<Functions>,
+}
+
+impl Originals {
+    pub fn resolve(dialect: &'static Dialect) -> Option<Self> {
+        Some(Self {
+            dialect,
+            errno: address(dialect.errno)?.addr().get(),
+            plain: Functions::resolve(&dialect.plain)?,
+            tls: Functions::resolve(&dialect.tls),
+        })
+    }
+
+    pub fn of_kind(&self, is_tls: bool) -> Option<Functions> {
+        if is_tls { self.tls } else { Some(self.plain) }
+    }
+}
+
+/// A session's socket, and the words in it that point to its functions.
+pub struct Socket {
     pub vio: Vio,
-    pub plain: &'static Plain,
+    pub original: Functions,
+    dialect: &'static Dialect,
     read: usize,
     close: Option<usize>,
+    tls: Option<Tls>,
 }
 
 // SAFETY: it is used only by the owner of its session.
-unsafe impl Send for PlainVio {}
+unsafe impl Send for Socket {}
 // SAFETY: as above.
-unsafe impl Sync for PlainVio {}
+unsafe impl Sync for Socket {}
 
-impl PlainVio {
+impl Socket {
     /// # Safety
-    /// `vio` must be a logged-in session's, and outlive every use of the result.
-    pub unsafe fn of(vio: Vio, plain: &'static Plain) -> Option<Self> {
+    /// `vio` must be that of a session that this thread has just logged in, and outlive every use
+    /// of the result.
+    pub unsafe fn of(vio: Vio, originals: &Originals) -> Option<Self> {
+        let Originals { dialect, errno, .. } = *originals;
         // SAFETY: each search stops at a pointer that the object has.
         let is = |index, value| unsafe { word(vio, index) }.load(Relaxed) == value;
-        let functions = plain.functions;
-        let read = 1 + (0..MOST_BEFORE_POINTERS).find(|&index| is(index, plain.errno))?;
-        if !is(read, functions.read as usize) || !is(read + 1, functions.write as usize) {
+        let read = 1 + (0..MOST_BEFORE_POINTERS).find(|&index| is(index, errno))?;
+        let is_tls = !is(read, originals.plain.read as usize);
+        let original = originals.of_kind(is_tls)?;
+        if !is(read, original.read as usize) || !is(read + 1, original.write as usize) {
             return None;
         }
-        let close = match functions.close {
-            Some(close) => Some((read..read + MOST_POINTERS).find(|&it| is(it, close as usize))?),
+        let find = |value, within| (read..=read + within).find(|&index| is(index, value));
+        let close = match original.close {
+            Some(close) => Some(find(close as usize, MOST_POINTERS)?),
             None => None,
+        };
+        let tls = if is_tls {
+            let is_in_vio = |ssl| find(ssl, dialect.tls_object_within).is_some();
+            // SAFETY: the `Vio` owns that object.
+            Some(unsafe { Tls::of_this_login(is_in_vio) }?)
+        } else {
+            None
         };
         Some(Self {
             vio,
-            plain,
+            original,
+            dialect,
             read,
             close,
+            tls,
         })
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.tls.is_some()
     }
 
     pub fn point_to(&self, functions: Functions) {
@@ -112,10 +155,40 @@ impl PlainVio {
         }
     }
 
+    /// Never waits. Also returns how much it took off the socket.
+    pub fn receive<'a>(
+        &self,
+        descriptor: RawFd,
+        space: &'a mut [MaybeUninit<u8>],
+    ) -> Result<(&'a [u8], usize), Stuck> {
+        let socket = self.if_still(descriptor).ok_or(Stuck::ForNow)?;
+        match &self.tls {
+            Some(tls) => tls.receive(socket, space),
+            None => {
+                let ((bytes, _), length) =
+                    recv(socket, space, RecvFlags::DONTWAIT).or(Err(Stuck::ForNow))?;
+                Ok((bytes, length))
+            }
+        }
+    }
+
+    /// Never waits. After an error the bytes must not move until they are sent.
+    pub fn send(&self, descriptor: RawFd, bytes: &[u8]) -> Result<usize, Stuck> {
+        let socket = self.if_still(descriptor).ok_or(Stuck::ForNow)?;
+        match &self.tls {
+            Some(tls) => tls.send(socket, bytes),
+            None => send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+                .or(Err(Stuck::ForNow)),
+        }
+    }
+
     /// Galera closes other sessions' sockets, and the number may then be another client's.
-    pub fn has_socket(&self, socket: RawFd) -> bool {
-        // SAFETY: the object starts with its descriptor.
-        unsafe { AtomicI32::from_ptr(self.vio.cast()) }.load(Relaxed) == socket
+    fn if_still(&self, descriptor: RawFd) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the object starts with its descriptor, which is open while it is there.
+        unsafe {
+            let is_ours = AtomicI32::from_ptr(self.vio.cast()).load(Relaxed) == descriptor;
+            is_ours.then(|| BorrowedFd::borrow_raw(descriptor))
+        }
     }
 
     /// Whether performance_schema counts this socket's reads and writes, and so would miss ours.
@@ -123,7 +196,7 @@ impl PlainVio {
         // SAFETY: the instrument is null or lasts as long as the socket is open.
         unsafe {
             let instrument = word(self.vio, INSTRUMENT).load(Relaxed);
-            let flag = (instrument + self.plain.is_instrument_enabled) as *mut u8;
+            let flag = (instrument + self.dialect.is_instrument_enabled) as *mut u8;
             instrument != 0 && AtomicU8::from_ptr(flag).load(Relaxed) != 0
         }
     }

@@ -335,6 +335,7 @@ impl Session for FakeSession {
                     is_holder: dialogue.is_holder,
                     priority: client.priority,
                     tickets: u32::MAX,
+                    has_reply: client.has_reply.load(SeqCst),
                 }),
             }
         })
@@ -343,24 +344,20 @@ impl Session for FakeSession {
     fn read_ahead(&self) -> Option<u32> {
         let mut dialogue = self.0.dialogue.lock();
         assert!(
-            !(dialogue.is_served || dialogue.is_closed || self.has_reply()),
+            !(dialogue.is_served || dialogue.is_closed || self.0.has_reply.load(SeqCst)),
             "read by other than its owner"
         );
         dialogue.was_read_ahead = true;
         None
     }
 
-    fn has_reply(&self) -> bool {
-        self.0.has_reply.load(SeqCst)
-    }
-
     fn send_reply(&self, _: RawFd) -> bool {
-        !self.has_reply()
-            || self.0.update(|dialogue| {
-                let is_held = std::mem::take(&mut dialogue.is_socket_full);
-                self.0.answer_unless(is_held, dialogue);
-                !is_held
-            })
+        assert!(self.0.has_reply.load(SeqCst), "asked for a reply twice");
+        self.0.update(|dialogue| {
+            let is_held = std::mem::take(&mut dialogue.is_socket_full);
+            self.0.answer_unless(is_held, dialogue);
+            !is_held
+        })
     }
 
     fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {

@@ -85,6 +85,17 @@ impl Channel {
         stream.flush()
     }
 
+    /// What `write` would put on the socket. The caller must send it before anything else.
+    pub fn seal(&mut self, bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+        let Some(tls) = &mut self.tls else {
+            return Ok(bytes);
+        };
+        tls.writer().write_all(&bytes)?;
+        let mut record = Vec::new();
+        tls.write_tls(&mut record)?;
+        Ok(record)
+    }
+
     /// Answers the last packet read. Only the login does so, and it is never compressed.
     pub fn answer(&mut self, payload: &[u8]) -> io::Result<()> {
         let packet = frame(self.next_sequence, payload);

@@ -141,6 +141,12 @@ impl Client {
         Ok(self.channel.write(&rest.0)?)
     }
 
+    /// A statement as it would go on the socket, for the caller to send in parts or to damage.
+    pub fn seal(&mut self, sql: &str) -> Result<Vec<u8>> {
+        let bytes = self.channel.pack(query_packet(sql))?;
+        Ok(self.channel.seal(bytes)?)
+    }
+
     pub fn read_reply(&mut self) -> Result<Reply> {
         Reply::read(&mut self.channel)
     }

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sluice_clients::{Client, Unfinished};
-use sluice_harness::{PATIENCE, Server, ServerBuilder, ServerKind, Signal, wait_until};
+use sluice_harness::{PATIENCE, Server, ServerKind, Signal, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
-    create_counters, endpoint, expect_closed, expect_pooled, expect_unpooled, increment, pooled,
-    pooled_client, pooled_clients, start_statement, sum_of_counters, wait_for_at_least,
+    create_counters, endpoint, expect_closed, expect_pooled, expect_unpooled, increment, one_group,
+    pooled, pooled_client, pooled_clients, start_statement, sum_of_counters, wait_for_at_least,
     wait_for_session, with_server, with_traffic,
 };
 
@@ -21,10 +21,6 @@ pub const CASES: &[Case] = cases![
     requests_outlast_failing_epoll_calls,
     a_panic_in_a_callback_drops_no_connection,
 ];
-
-fn one_group(kind: ServerKind) -> ServerBuilder {
-    pooled(kind).shim().option("loose_thread_pool_size", 1)
-}
 
 fn times_logged(server: &Server, text: &str) -> usize {
     let log = server.error_log();
@@ -55,45 +51,48 @@ fn block(server: &Server, client: &mut Client) -> Result<()> {
 }
 
 fn work_waits_until_threads_can_be_created(kind: ServerKind) -> Result<()> {
-    with_server(one_group(kind).option("connect_timeout", 600), |server| {
-        server.shim("fail threads", 1)?;
-        unpooled_client(server)?;
-        wait_for_log(server, "cannot take a new connection")?;
-        server.shim("fail threads", 0)?;
+    with_server(
+        one_group(kind).shim().option("connect_timeout", 600),
+        |server| {
+            server.shim("fail threads", 1)?;
+            unpooled_client(server)?;
+            wait_for_log(server, "cannot take a new connection")?;
+            server.shim("fail threads", 0)?;
 
-        // More sleepers than workers, and more silent clients than login threads.
-        let mut clients = pooled_clients(server, 12)?;
-        server.shim("fail threads", 1)?;
-        let workers = server.status("Threadpool_threads")?;
-        assert!(workers < clients.len() as u64);
-        for client in &mut clients {
-            client.send("DO SLEEP(600)")?;
-        }
-        let mut newcomers = (0..=server.status("Threadpool_login_threads")?)
-            .map(|_| Unfinished::silent(&endpoint(server)))
-            .collect::<Result<Vec<_>>>()?;
-        let everyone = (clients.len() + newcomers.len()) as u64;
-        server.wait_for_status("Threadpool_connections", everyone)?;
-        wait_for_log(server, "cannot create a thread")?;
-        assert!(server.status("Threadpool_waiting_threads")? <= workers);
+            // More sleepers than workers, and more silent clients than login threads.
+            let mut clients = pooled_clients(server, 12)?;
+            server.shim("fail threads", 1)?;
+            let workers = server.status("Threadpool_threads")?;
+            assert!(workers < clients.len() as u64);
+            for client in &mut clients {
+                client.send("DO SLEEP(600)")?;
+            }
+            let mut newcomers = (0..=server.status("Threadpool_login_threads")?)
+                .map(|_| Unfinished::silent(&endpoint(server)))
+                .collect::<Result<Vec<_>>>()?;
+            let everyone = (clients.len() + newcomers.len()) as u64;
+            server.wait_for_status("Threadpool_connections", everyone)?;
+            wait_for_log(server, "cannot create a thread")?;
+            assert!(server.status("Threadpool_waiting_threads")? <= workers);
 
-        server.shim("fail threads", 0)?;
-        for newcomer in &mut newcomers {
-            newcomer.read_greeting()?;
-        }
-        for client in &mut clients {
-            wait_for_session(server, client.id(), "state = 'User sleep'")?;
-            server.execute(&format!("KILL QUERY {}", client.id()))?;
-            client.read_reply()?;
-            client.ping()?;
-        }
-        assert_eq!(times_logged(server, "cannot create a thread"), 1);
-        Ok(())
-    })
+            server.shim("fail threads", 0)?;
+            for newcomer in &mut newcomers {
+                newcomer.read_greeting()?;
+            }
+            for client in &mut clients {
+                wait_for_session(server, client.id(), "state = 'User sleep'")?;
+                server.execute(&format!("KILL QUERY {}", client.id()))?;
+                client.read_reply()?;
+                client.ping()?;
+            }
+            assert_eq!(times_logged(server, "cannot create a thread"), 1);
+            Ok(())
+        },
+    )
 }
 
 fn open_connections_need_no_descriptors(kind: ServerKind) -> Result<()> {
-    with_server(one_group(kind), |server| {
+    with_server(one_group(kind).shim(), |server| {
         // Enough to accept a client, and one short of a group for it.
         server.limit_descriptors(Some(2))?;
         let _outsider = unpooled_client(server)?;
@@ -123,7 +122,7 @@ fn open_connections_need_no_descriptors(kind: ServerKind) -> Result<()> {
 }
 
 fn requests_outlast_failing_epoll_calls(kind: ServerKind) -> Result<()> {
-    with_server(one_group(kind), |server| {
+    with_server(one_group(kind).shim(), |server| {
         create_counters(server, 1)?;
         let mut idle = pooled_clients(server, 3)?;
         let set = server.epoll_sets()?[0] as i64;
@@ -153,7 +152,7 @@ fn requests_outlast_failing_epoll_calls(kind: ServerKind) -> Result<()> {
 
 fn timeouts_ignore_a_jump_of_the_clock(kind: ServerKind) -> Result<()> {
     const DAY: i64 = 86_400;
-    with_server(one_group(kind), |server| {
+    with_server(one_group(kind).shim(), |server| {
         let mut patient = pooled_client(server)?;
         patient.execute("SET SESSION wait_timeout = 600")?;
         let now = || server.value::<i64>("SELECT UNIX_TIMESTAMP()");
@@ -202,7 +201,7 @@ fn a_server_that_is_stopped_and_continued_loses_nothing(kind: ServerKind) -> Res
 }
 
 fn a_panic_in_a_callback_drops_no_connection(kind: ServerKind) -> Result<()> {
-    with_server(one_group(kind), |server| {
+    with_server(one_group(kind).shim(), |server| {
         let (mut waiter, mut bystander) = (pooled_client(server)?, pooled_client(server)?);
         block(server, &mut waiter)?;
         // The next callback is the one that ends the wait, deep inside InnoDB.

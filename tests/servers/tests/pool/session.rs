@@ -8,8 +8,8 @@ use sluice_harness::{Server, ServerKind};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
-    codes, create_counters, expect_closed, increment, pooled, pooled_client, pooled_clients,
-    start_statement, sum_of_counters, with_server, without_plugin,
+    codes, create_counters, expect_closed, increment, one_group, pooled, pooled_client,
+    pooled_clients, start_statement, sum_of_counters, with_server, without_plugin,
 };
 
 pub const CASES: &[Case] = cases![
@@ -54,7 +54,7 @@ const SCRIPT: &[(&str, Option<&str>)] = &[
 ];
 
 fn state_survives_a_change_of_worker_after_every_statement(kind: ServerKind) -> Result<()> {
-    let builder = pooled(kind).option("loose_thread_pool_size", 1);
+    let builder = one_group(kind);
     with_server(builder, |server| {
         create_counters(server, 1)?;
         let mut client = pooled_client(server)?;

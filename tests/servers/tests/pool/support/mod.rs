@@ -35,6 +35,10 @@ pub fn pooled(kind: ServerKind) -> ServerBuilder {
     })
 }
 
+pub fn one_group(kind: ServerKind) -> ServerBuilder {
+    pooled(kind).option("loose_thread_pool_size", 1)
+}
+
 /// Runs `test` on a new server. Then checks that the pool did the work, that nothing is left in it
 /// now that the clients have gone, and that the server shuts down with exit code 0.
 pub fn with_server(builder: ServerBuilder, test: impl FnOnce(&Server) -> Result<()>) -> Result<()> {
