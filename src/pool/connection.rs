@@ -119,7 +119,8 @@ impl Connection {
             return None;
         }
         let mut read = None;
-        if reads_ahead {
+        // A held reply would keep its worker from staying.
+        if reads_ahead && !state.history.keeps_blocking() {
             // Only the owner may call the session, and not under our lock.
             state.phase = Phase::Running;
             drop(state);

@@ -11,9 +11,13 @@ const WRITE: Statement = Unreported(Asleep);
 
 /// Runs a statement that takes a millisecond. Returns whether its worker then stays.
 fn stays_after(world: &World, client: &Client, statement: Statement) -> bool {
+    world.start(client, statement);
+    stays_once_released(world, client)
+}
+
+fn stays_once_released(world: &World, client: &Client) -> bool {
     let stays = || world.machine.calls.stays.load(Relaxed);
     let (before, answered) = (stays(), client.look(|it| it.answered));
-    world.start(client, statement);
     world.machine.advance(MILLISECOND);
     client.release();
     client.wait_for_answers(answered + 1);
@@ -89,6 +93,26 @@ fn a_client_that_pauses_twice_in_a_row_is_not_waited_for_for_a_while() {
         client.pause();
         world.wait_until_parked(&client);
     }
+    world.finish();
+}
+
+#[test]
+fn a_worker_also_stays_after_a_request_that_came_with_others() {
+    let mut world = World::new(Config {
+        batch_size: 4,
+        ..DEFAULTS
+    });
+    let [writer, reader, blocker] = [(); 3].map(|()| world.connect());
+    let writes = statements_until_stay(&world, &writer, WRITE).unwrap();
+    writer.pause();
+    world.wait_until_parked(&writer);
+    world.send_together(&blocker, || {
+        reader.send(Quick);
+        writer.send(WRITE);
+    });
+    writer.wait_for(|dialogue| dialogue.begun == writes + 1);
+    reader.wait_for_answers(1);
+    assert!(stays_once_released(&world, &writer));
     world.finish();
 }
 
