@@ -74,6 +74,12 @@ pub fn pin(command: &mut Command, cpus: &[usize]) {
     unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &set)?)) };
 }
 
+/// Makes `command` lead a new session, and with it a new process group.
+pub(crate) fn start_session(command: &mut Command) {
+    // SAFETY: the closure makes one system call; it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
+}
+
 /// Only root can give the capability up, and only root would have had it.
 pub(crate) fn withhold_sys_nice(command: &mut Command) {
     let withhold = || {

@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
     fs,
     os::unix::fs::symlink,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -39,6 +39,8 @@ pub enum Load {
 pub struct ServerBuilder {
     pub(super) kind: ServerKind,
     load: Load,
+    library: Option<PathBuf>,
+    pub(super) own_session: bool,
     vendor_pool: bool,
     tls: bool,
     shim: bool,
@@ -53,6 +55,8 @@ impl ServerBuilder {
         Self {
             kind,
             load: Load::default(),
+            library: None,
+            own_session: false,
             vendor_pool: false,
             tls: false,
             shim: false,
@@ -65,6 +69,19 @@ impl ServerBuilder {
 
     pub fn load(mut self, load: Load) -> Self {
         self.load = load;
+        self
+    }
+
+    /// Uses this build of the plugin in place of [`plugin_library`].
+    pub fn library(mut self, path: impl Into<PathBuf>) -> Self {
+        self.library = Some(path.into());
+        self
+    }
+
+    /// Starts the server in a process session of its own, as a daemon is. The kernel shares CPU
+    /// time among sessions first, so that its runnable threads then cannot starve its clients.
+    pub fn own_session(mut self) -> Self {
+        self.own_session = true;
         self
     }
 
@@ -148,7 +165,7 @@ impl ServerBuilder {
 
     fn fill_plugin_dir(&self, installation: &Installation, dir: &Path) -> Result<()> {
         fs::create_dir(dir)?;
-        match plugin_library() {
+        match self.library.clone().map_or_else(plugin_library, Ok) {
             // A copy, because a rebuild must not change the file under a running server.
             Ok(library) => drop(fs::copy(library, dir.join("sluice.so"))?),
             Err(_) if self.load == Load::NotLoaded => {}

@@ -189,7 +189,11 @@ impl Server {
 fn spawn(config: &ServerBuilder, installation: &Installation, dir: &Path) -> Result<Child> {
     let mut command = config.command(installation, dir)?;
     // Ctrl-C is for us alone; the server then ends because we do.
-    command.process_group(0);
+    if config.own_session {
+        process::start_session(&mut command);
+    } else {
+        command.process_group(0);
+    }
     process::spawn_tied(command)
 }
 
