@@ -9,7 +9,10 @@ mod wire;
 mod workload;
 
 pub use churn::Churn;
-pub use load::{Background, Cue, Latencies, Load, Pace, Plan, Report, Script, allow_many_sockets};
+pub use load::{
+    Background, Cue, Latencies, Load, Pace, Plan, Report, Script, Statement, Visitors,
+    allow_many_sockets,
+};
 pub use replication::Replication;
 pub use wire::{
     Client, DumpFrom, Endpoint, Reply, Row, SecondHalf, ServerError, Transport, Unfinished,

@@ -1,11 +1,15 @@
 //! Drives thousands of connections from one thread, at one read and one write a statement.
 
+mod alarm;
 mod arrivals;
+mod encoder;
 mod plan;
 mod report;
 mod scanner;
 mod script;
+mod thinkers;
 mod turn;
+mod visitors;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -21,10 +25,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::wire::Channel;
 use crate::{Client, Endpoint};
+use encoder::Encoder;
 pub use plan::{Pace, Plan};
 pub use report::{Latencies, Report};
-pub use script::{Cue, Script};
+pub use script::{Cue, Script, Statement};
 use turn::Turn;
+pub use visitors::Visitors;
 
 /// Connections that stay open from turn to turn. Between turns none of them has a statement in
 /// flight or a transaction open. After an error the load is of no further use.
@@ -32,6 +38,7 @@ pub struct Load {
     endpoint: Endpoint,
     poller: OwnedFd,
     channels: Vec<Channel>,
+    encoder: Encoder,
     random: Rng,
 }
 
@@ -42,6 +49,7 @@ impl Load {
             endpoint: endpoint.clone(),
             poller: epoll::create(CreateFlags::CLOEXEC)?,
             channels: Vec::new(),
+            encoder: Encoder::default(),
             // Every load draws the same numbers, so that contenders get the same work.
             random: Rng::with_seed(1),
         };
@@ -60,7 +68,7 @@ impl Load {
         Ok(())
     }
 
-    /// Adds an uncompressed connection that the caller has prepared, say with session variables.
+    /// Adds a connection that the caller has prepared, say with session variables.
     pub fn adopt(&mut self, client: Client) -> Result<()> {
         // The socket stays blocking: it is read only when epoll says so, and a statement always
         // fits in its empty send buffer.
@@ -69,6 +77,12 @@ impl Load {
         epoll::add(&self.poller, &channel.socket, token, EventFlags::IN)?;
         self.channels.push(channel);
         Ok(())
+    }
+
+    /// Prepares a statement on every connection, after which none may be added. Where a script
+    /// writes this text, the load then executes it.
+    pub fn prepare(&mut self, sql: &str) -> Result<()> {
+        self.encoder.prepare(sql, &mut self.channels)
     }
 
     pub fn run(&mut self, script: &Script, plan: Plan) -> Result<Report> {
@@ -87,18 +101,12 @@ impl Load {
 
     /// Runs a closed loop on a thread of its own, until it is stopped or `limit` has passed.
     pub fn spawn(mut self, script: Script, limit: Duration) -> Background {
-        let control = Arc::new(Control::default());
-        let shared = control.clone();
-        let thread = thread::spawn(move || {
-            Turn::new(&mut self, &script, Plan::closed(limit), &shared, &|| {
+        Background::spawn(move |control| {
+            Turn::new(&mut self, &script, Plan::closed(limit), control, &|| {
                 Duration::ZERO
             })?
             .run()
-        });
-        Background {
-            control,
-            thread: Some(thread),
-        }
+        })
     }
 }
 
@@ -116,6 +124,15 @@ pub struct Background {
 }
 
 impl Background {
+    fn spawn(run: impl FnOnce(&Control) -> Result<Report> + Send + 'static) -> Self {
+        let control = Arc::new(Control::default());
+        let shared = control.clone();
+        Self {
+            control,
+            thread: Some(thread::spawn(move || run(&shared))),
+        }
+    }
+
     /// Scripts that have run to their end so far.
     pub fn scripts(&self) -> u64 {
         self.control.scripts.load(Relaxed)
@@ -123,6 +140,13 @@ impl Background {
 
     pub fn is_finished(&self) -> bool {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Closes the connections without waiting for replies. Only the report's figures for the
+    /// whole turn are of use.
+    pub fn hang_up(self) -> Result<Report> {
+        self.control.abandoned.store(true, Relaxed);
+        self.stop()
     }
 
     /// Sends nothing new, and waits for the replies that are outstanding.

@@ -49,7 +49,8 @@ pub struct Report {
     pub window: Duration,
     /// Statements that succeeded in the window.
     pub statements: u64,
-    /// Statements that finished in the window or were still unanswered at its end.
+    /// Statements that finished in the window or were still unanswered at its end, apart from
+    /// those that the script marked as long.
     pub latencies: Latencies,
     /// The same for whole scripts, from when the first statement was due.
     pub script_latencies: Latencies,
@@ -61,6 +62,8 @@ pub struct Report {
     pub elapsed: Duration,
     /// Scripts that ran to their end without an error, in the whole turn.
     pub scripts: u64,
+    /// Statements marked as long that succeeded, in the whole turn.
+    pub long_statements: u64,
     /// Failed statements by error code, in the whole turn.
     pub errors: BTreeMap<u16, u64>,
 }

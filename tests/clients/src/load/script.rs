@@ -1,6 +1,7 @@
 //! What each connection of a load sends, over and over.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -12,7 +13,20 @@ pub struct Cue<'a> {
     pub random: &'a mut Rng,
 }
 
-type Writer = dyn Fn(Cue<'_>, &mut String) -> std::fmt::Result + Send + Sync;
+/// What a script writes for one step.
+#[derive(Default)]
+pub struct Statement {
+    pub sql: String,
+    /// One for each `?` in the text. They are bound to it if the load has prepared that text, and
+    /// written into it otherwise.
+    pub values: Vec<u32>,
+    /// A long statement, and the script that it is in, are left out of the report's latencies.
+    pub is_long: bool,
+    /// How long the client thinks between the reply and its next statement, in a closed loop.
+    pub think: Duration,
+}
+
+type Writer = dyn Fn(Cue<'_>, &mut Statement) -> std::fmt::Result + Send + Sync;
 
 /// A fixed number of statements. A script of several is taken to be one transaction: the load
 /// rolls it back after an error and at the end of a turn.
@@ -26,6 +40,14 @@ impl Script {
     pub fn new(
         steps: usize,
         writer: impl Fn(Cue<'_>, &mut String) -> std::fmt::Result + Send + Sync + 'static,
+    ) -> Self {
+        Self::of_statements(steps, move |cue, statement| writer(cue, &mut statement.sql))
+    }
+
+    /// For a script that has more to say than the text.
+    pub fn of_statements(
+        steps: usize,
+        writer: impl Fn(Cue<'_>, &mut Statement) -> std::fmt::Result + Send + Sync + 'static,
     ) -> Self {
         assert!(steps > 0, "a script needs a statement");
         Self {
@@ -46,7 +68,10 @@ impl Script {
         self.steps
     }
 
-    pub(super) fn write(&self, cue: Cue<'_>, sql: &mut String) -> std::fmt::Result {
-        (self.writer)(cue, sql)
+    pub(super) fn write(&self, cue: Cue<'_>, statement: &mut Statement) -> std::fmt::Result {
+        statement.sql.clear();
+        statement.values.clear();
+        (statement.is_long, statement.think) = (false, Duration::ZERO);
+        (self.writer)(cue, statement)
     }
 }

@@ -5,17 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use mysql_common::constants::Command;
 use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 
-use super::arrivals::{Arrivals, TIMER};
+use super::alarm::TIMER;
+use super::arrivals::Arrivals;
 use super::scanner::{Ending, Scanner};
-use super::{Control, Cue, Load, Pace, Plan, Report, Script};
+use super::thinkers::Thinkers;
+use super::{Control, Cue, Load, Pace, Plan, Report, Script, Statement};
 
 /// How often the clock and the stop flag are looked at when no reply arrives.
-const TICK: Timespec = Timespec {
+pub const TICK: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 10_000_000,
 };
@@ -42,6 +43,10 @@ struct Seat {
     /// The statement in flight, and since when it has been due.
     pending: Option<(Request, Instant)>,
     script_due: Option<Instant>,
+    /// What the script said of the last statement sent.
+    is_long: bool,
+    think: Duration,
+    script_is_long: bool,
 }
 
 pub struct Turn<'a> {
@@ -52,14 +57,15 @@ pub struct Turn<'a> {
     meter: &'a dyn Fn() -> Duration,
     seats: Vec<Seat>,
     idle: VecDeque<usize>,
+    /// Connections, each with the step that it sends next.
+    thinkers: Thinkers<(usize, usize)>,
     arrivals: Option<Arrivals>,
     phase: Phase,
     phase_start: Instant,
     phase_replies: usize,
     meter_start: Duration,
     report: Report,
-    sql: String,
-    packet: Vec<u8>,
+    statement: Statement,
 }
 
 impl<'a> Turn<'a> {
@@ -81,6 +87,7 @@ impl<'a> Turn<'a> {
         Ok(Self {
             seats: load.channels.iter().map(|_| Seat::default()).collect(),
             idle: (0..load.channels.len()).collect(),
+            thinkers: Thinkers::new(&load.poller)?,
             load,
             script,
             plan,
@@ -92,8 +99,7 @@ impl<'a> Turn<'a> {
             phase_replies: 0,
             meter_start: Duration::ZERO,
             report: Report::default(),
-            sql: String::new(),
-            packet: Vec::new(),
+            statement: Statement::default(),
         })
     }
 
@@ -103,6 +109,7 @@ impl<'a> Turn<'a> {
         let mut events = Vec::with_capacity(256);
         let mut input = vec![0; 64 << 10];
         loop {
+            self.wake_thinkers()?;
             let has_more_to_start = self.start_scripts()?;
             let now = Instant::now();
             if !has_more_to_start {
@@ -121,10 +128,10 @@ impl<'a> Turn<'a> {
                     "{unanswered} statements had no answer in {patience:?}"
                 );
             }
-            ensure!(
-                !self.control.abandoned.load(Relaxed),
-                "the load was abandoned"
-            );
+            if self.control.abandoned.load(Relaxed) {
+                self.report.elapsed = now - start;
+                return Ok(self.report);
+            }
             let patience = if has_more_to_start {
                 Timespec::default()
             } else {
@@ -214,12 +221,13 @@ impl<'a> Turn<'a> {
             .take()
             .with_context(|| format!("the server sent {ending:?} unasked"))?;
         if let Request::Step(step) = request {
-            self.count(ending, now - due);
+            self.count(ending, now - due, self.seats[index].is_long);
             let next = step + 1;
             let succeeded = ending == Ending::Success;
             let is_over = !succeeded || next == self.script.steps() || self.phase == Phase::Drain;
             if let Some(due) = self.seats[index].script_due.take_if(|_| is_over)
                 && self.phase != Phase::WarmUp
+                && !self.seats[index].script_is_long
             {
                 self.report.script_latencies.record(now - due);
             }
@@ -227,21 +235,23 @@ impl<'a> Turn<'a> {
                 self.report.scripts += 1;
                 self.control.scripts.store(self.report.scripts, Relaxed);
             } else if succeeded && self.phase != Phase::Drain {
-                return self.send(index, Request::Step(next), now);
+                return self.think_then_send(index, next, now);
             } else if self.script.steps() > 1 {
                 return self.send(index, Request::Rollback, now);
             }
         }
         if self.arrivals.is_none() && self.phase != Phase::Drain {
-            return self.send(index, Request::Step(0), now);
+            return self.think_then_send(index, 0, now);
         }
         self.idle.push_back(index);
         Ok(())
     }
 
-    fn count(&mut self, ending: Ending, latency: Duration) {
+    fn count(&mut self, ending: Ending, latency: Duration, is_long: bool) {
         self.phase_replies += 1;
-        if self.phase != Phase::WarmUp {
+        if is_long {
+            self.report.long_statements += u64::from(ending == Ending::Success);
+        } else if self.phase != Phase::WarmUp {
             self.report.latencies.record(latency);
         }
         match ending {
@@ -250,29 +260,57 @@ impl<'a> Turn<'a> {
         }
     }
 
+    fn think_then_send(&mut self, index: usize, step: usize, now: Instant) -> Result<()> {
+        match self.seats[index].think {
+            Duration::ZERO => self.send(index, Request::Step(step), now),
+            think => {
+                self.thinkers.add(now + think, (index, step));
+                Ok(())
+            }
+        }
+    }
+
+    fn wake_thinkers(&mut self) -> Result<()> {
+        while let Some((index, step)) = self.thinkers.take_due()? {
+            match (self.phase, step) {
+                (Phase::Drain, 0) => self.idle.push_back(index),
+                (Phase::Drain, _) => self.send(index, Request::Rollback, Instant::now())?,
+                _ => self.send(index, Request::Step(step), Instant::now())?,
+            }
+        }
+        Ok(())
+    }
+
     fn send(&mut self, index: usize, request: Request, due: Instant) -> Result<()> {
-        self.sql.clear();
+        let seat = &mut self.seats[index];
+        let statement = &mut self.statement;
         match request {
             Request::Step(step) => {
-                self.seats[index].script_due.get_or_insert(due);
+                seat.script_due.get_or_insert(due);
                 let cue = Cue {
                     step,
                     connection: index,
                     random: &mut self.load.random,
                 };
-                self.script.write(cue, &mut self.sql)?;
+                self.script.write(cue, statement)?;
+                seat.script_is_long = statement.is_long || (step > 0 && seat.script_is_long);
             }
-            Request::Rollback => self.sql.push_str("ROLLBACK"),
+            Request::Rollback => {
+                *statement = Statement {
+                    sql: "ROLLBACK".into(),
+                    ..Statement::default()
+                }
+            }
         }
-        self.packet.clear();
-        // The length's top byte doubles as the sequence number, zero.
-        self.packet
-            .extend((self.sql.len() as u32 + 1).to_le_bytes());
-        self.packet.push(Command::COM_QUERY as u8);
-        self.packet.extend(self.sql.as_bytes());
-        self.seats[index].pending = Some((request, due));
-        self.load.channels[index]
-            .write(&self.packet)
-            .context("sending a statement")
+        (seat.is_long, seat.think) = (statement.is_long, statement.think);
+        seat.pending = Some((request, due));
+        let packet = self.load.encoder.encode(statement, index)?;
+        let channel = &mut self.load.channels[index];
+        if channel.compressed {
+            channel.write(&channel.pack(packet.to_vec())?)
+        } else {
+            channel.write(packet)
+        }
+        .context("sending a statement")
     }
 }

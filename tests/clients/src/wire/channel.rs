@@ -119,7 +119,14 @@ impl Channel {
     }
 
     /// Reads the socket once. That may be only a part of a TLS record, and so give nothing.
+    /// Under compression it reads one compressed packet, which must fit in `buffer`.
     pub fn read_ready(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.compressed {
+            self.inflate_packet()?;
+            let length = self.inflated.len();
+            self.inflated.read_exact(&mut buffer[..length])?;
+            return Ok(length);
+        }
         let length = match &mut self.tls {
             Some(tls) => tls.read_tls(&mut self.socket)?,
             None => self.socket.read(buffer)?,
@@ -155,18 +162,23 @@ impl Channel {
             return self.read_decrypted(buffer);
         }
         while self.inflated.len() < buffer.len() {
-            let mut header = [0; HEADER + 3];
-            self.read_decrypted(&mut header)?;
-            let mut body = vec![0; payload_length(&header)];
-            self.read_decrypted(&mut body)?;
-            // An original length of zero marks a body that was not worth compressing.
-            if payload_length(&header[HEADER..]) == 0 {
-                self.inflated.extend(body);
-            } else {
-                io::copy(&mut ZlibDecoder::new(&body[..]), &mut self.inflated)?;
-            }
+            self.inflate_packet()?;
         }
         self.inflated.read_exact(buffer)
+    }
+
+    fn inflate_packet(&mut self) -> io::Result<()> {
+        let mut header = [0; HEADER + 3];
+        self.read_decrypted(&mut header)?;
+        let mut body = vec![0; payload_length(&header)];
+        self.read_decrypted(&mut body)?;
+        // An original length of zero marks a body that was not worth compressing.
+        if payload_length(&header[HEADER..]) == 0 {
+            self.inflated.extend(body);
+        } else {
+            io::copy(&mut ZlibDecoder::new(&body[..]), &mut self.inflated)?;
+        }
+        Ok(())
     }
 
     fn read_decrypted(&mut self, buffer: &mut [u8]) -> io::Result<()> {

@@ -77,7 +77,19 @@ impl Greeting {
 
 pub fn log_in(endpoint: &Endpoint, transport: Transport) -> Result<(Channel, Greeting)> {
     let mut channel = Channel::open(endpoint)?;
-    let greeting = Greeting::read(&mut channel)?;
+    let greeting = answer_greeting(&mut channel, endpoint, transport)?;
+    while !is_accepted(&mut channel)? {}
+    channel.compressed = transport == Transport::Compressed;
+    Ok((channel, greeting))
+}
+
+/// The first step of a login.
+pub fn answer_greeting(
+    channel: &mut Channel,
+    endpoint: &Endpoint,
+    transport: Transport,
+) -> Result<Greeting> {
+    let greeting = Greeting::read(channel)?;
     let mut response = greeting.response_head(endpoint, transport)?;
     if transport == Transport::Tls {
         channel.answer(&response)?;
@@ -96,18 +108,20 @@ pub fn log_in(endpoint: &Endpoint, transport: Transport) -> Result<(Channel, Gre
         response.push(0);
     }
     channel.answer(&response)?;
-    loop {
-        let packet = channel.read_packet().context("logging in")?;
-        match packet.first() {
-            Some(&OK) => break,
-            Some(&ERR) => bail!(ServerError::parse(&packet)),
-            Some(&AUTH_SWITCH) => channel.answer(&[])?,
-            Some(&AUTH_MORE_DATA) => {}
-            other => bail!("unexpected packet {other:?} during login"),
-        }
+    Ok(greeting)
+}
+
+/// Each further step: reads one packet, and says whether that has ended the login.
+pub fn is_accepted(channel: &mut Channel) -> Result<bool> {
+    let packet = channel.read_packet().context("logging in")?;
+    match packet.first() {
+        Some(&OK) => return Ok(true),
+        Some(&ERR) => bail!(ServerError::parse(&packet)),
+        Some(&AUTH_SWITCH) => channel.answer(&[])?,
+        Some(&AUTH_MORE_DATA) => {}
+        other => bail!("unexpected packet {other:?} during login"),
     }
-    channel.compressed = transport == Transport::Compressed;
-    Ok((channel, greeting))
+    Ok(false)
 }
 
 /// A connection that never completes its login.

@@ -9,11 +9,10 @@ mod tls;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-#[cfg(test)]
-pub(crate) use channel::frame;
-pub(crate) use channel::{Channel, HEADER, payload_length};
+pub(crate) use channel::{Channel, HEADER, frame, payload_length};
 pub use client::{Client, DumpFrom, SecondHalf};
 pub use login::Unfinished;
+pub(crate) use login::{answer_greeting, is_accepted};
 pub(crate) use reply::{ERR, OK, is_eof};
 pub use reply::{Reply, Row, ServerError};
 

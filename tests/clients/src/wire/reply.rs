@@ -49,7 +49,7 @@ impl Reply {
         }
     }
 
-    pub(super) fn read(channel: &mut Channel) -> Result<Self> {
+    pub(crate) fn read(channel: &mut Channel) -> Result<Self> {
         let first = channel.read_packet()?;
         match first.split_first().context("empty reply")? {
             (&OK, mut rest) => {
