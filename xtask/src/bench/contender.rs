@@ -1,26 +1,95 @@
 //! The schedulers that are compared, and how a server is started with each.
 
-use std::{env, fmt, process::Command};
+use std::{env, fmt, path::PathBuf, process::Command, str::FromStr};
 
 use anyhow::{Context, Result, ensure};
 use sluice_clients::Endpoint;
 use sluice_harness::{Load, Server, ServerBuilder, ServerKind, workspace_root};
 
-use super::{chosen_or_all, name_of};
+use super::chosen_or_all;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Contender {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Scheduler {
     /// A thread for each connection
     Threads,
     /// The server's own pool, where it has one
     Vendor,
+    /// Every --library, or without one this workspace's build
     Sluice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Contender {
+    Threads,
+    Vendor,
+    /// A build of the plugin, and its place among the `--library` options.
+    Sluice {
+        place: usize,
+        name: &'static str,
+    },
+}
+
+impl Contender {
+    /// The only build in a run without `--library`.
+    pub const SLUICE: Self = Self::Sluice {
+        place: 0,
+        name: "sluice",
+    };
+
+    pub fn is_sluice(self) -> bool {
+        matches!(self, Self::Sluice { .. })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Threads => "threads",
+            Self::Vendor => "vendor",
+            Self::Sluice { name, .. } => name,
+        }
+    }
 }
 
 impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&name_of(self))
+        f.pad(self.name())
+    }
+}
+
+impl serde::Serialize for Contender {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Library {
+    name: &'static str,
+    /// `None` for this workspace's build.
+    path: Option<PathBuf>,
+}
+
+impl FromStr for Library {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, path) = match text.split_once('=') {
+            Some((name, path)) => (name, Some(PathBuf::from(path))),
+            None => (text, None),
+        };
+        // Otherwise a bare path would be taken for a name, and another build measured under it.
+        ensure!(
+            !name.is_empty() && !name.contains('/') && !name.ends_with(".so"),
+            "give the library a name, as in old=/path/to/sluice.so"
+        );
+        ensure!(
+            path.as_ref().is_none_or(|path| path.is_file()),
+            "no such file"
+        );
+        // Leaked, so that a contender stays a plain value that knows its name.
+        Ok(Self {
+            name: name.to_owned().leak(),
+            path,
+        })
     }
 }
 
@@ -38,7 +107,12 @@ pub struct Field {
 
     /// The schedulers to compare [default: all]
     #[arg(long = "contender", value_name = "NAMES", value_delimiter = ',')]
-    contenders: Vec<Contender>,
+    schedulers: Vec<Scheduler>,
+
+    /// A build of Sluice to enter under a name of its own; may be repeated. A name without a path
+    /// is this workspace's build
+    #[arg(long = "library", value_name = "NAME[=PATH]")]
+    pub libraries: Vec<Library>,
 
     /// A server option for Sluice alone, such as thread_pool_algorithm=0; may be repeated
     #[arg(long = "sluice-option", value_name = "NAME=VALUE")]
@@ -50,18 +124,41 @@ pub struct Field {
 }
 
 impl Field {
-    pub fn build_plugin_if_needed(&self) -> Result<()> {
-        if chosen_or_all(&self.contenders).contains(&Contender::Sluice) {
+    /// Checks the libraries' names, and builds the plugin if a contender needs it.
+    pub fn prepare(&self) -> Result<()> {
+        let mut names = vec![Contender::Threads.name(), Contender::Vendor.name()];
+        for Library { name, .. } in &self.libraries {
+            ensure!(!names.contains(name), "two contenders are named {name}");
+            names.push(name);
+        }
+        let has_own_build =
+            self.libraries.is_empty() || self.libraries.iter().any(|it| it.path.is_none());
+        if has_own_build && self.includes(Scheduler::Sluice) {
             build_plugin()?;
         }
         Ok(())
     }
 
+    fn includes(&self, scheduler: Scheduler) -> bool {
+        chosen_or_all(&self.schedulers).contains(&scheduler)
+    }
+
     pub fn contenders(&self, kind: ServerKind) -> Vec<Contender> {
-        let mut contenders = chosen_or_all(&self.contenders);
-        contenders.retain(|&contender| contender != Contender::Vendor || kind.has_vendor_pool());
-        contenders.sort();
-        contenders.dedup();
+        let mut contenders = Vec::new();
+        if self.includes(Scheduler::Threads) {
+            contenders.push(Contender::Threads);
+        }
+        if self.includes(Scheduler::Vendor) && kind.has_vendor_pool() {
+            contenders.push(Contender::Vendor);
+        }
+        if self.includes(Scheduler::Sluice) {
+            let builds = self.libraries.iter().enumerate();
+            contenders.extend(builds.map(|(place, it)| Contender::Sluice {
+                place,
+                name: it.name,
+            }));
+            contenders.extend(self.libraries.is_empty().then_some(Contender::SLUICE));
+        }
         contenders
     }
 
@@ -70,13 +167,19 @@ impl Field {
         let (server, own_options) = match contender {
             Contender::Threads => (server, &[][..]),
             Contender::Vendor => (server.vendor_pool(), &[][..]),
-            Contender::Sluice => (server.load(Load::AtStartup), &self.sluice_options[..]),
+            Contender::Sluice { place, .. } => {
+                let server = match self.libraries.get(place).and_then(|it| it.path.as_ref()) {
+                    Some(path) => server.library(path),
+                    None => server,
+                };
+                (server.load(Load::AtStartup), &self.sluice_options[..])
+            }
         };
         let options = self.server_options.iter().chain(own_options);
         let server = options
             .fold(server, |server, option| server.arg(format!("--{option}")))
             .start()?;
-        if contender == Contender::Sluice {
+        if contender.is_sluice() {
             ensure_sluice_serves(&server)?;
         }
         Ok(server)

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::contender::Contender;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
@@ -33,6 +35,19 @@ impl Verdict {
             outcome: Outcome::Unjudged,
             target: target.into(),
             found: why.into(),
+        }
+    }
+}
+
+/// Prints each build's verdicts, under its name if there are several.
+pub fn print_verdicts(builds: &[Contender], judge: impl Fn(Contender) -> Vec<Verdict>) {
+    for &build in builds {
+        println!();
+        if builds.len() > 1 {
+            println!("{build}:");
+        }
+        for verdict in judge(build) {
+            println!("{verdict}");
         }
     }
 }

@@ -31,7 +31,7 @@ fn probe_during(stage: &Stage<'_>, trouble: &mut dyn Trouble) -> Result<Vec<Read
     Ok(probe_readings(&probes.stop()?))
 }
 
-fn timed(figure: Figure, action: impl FnOnce() -> Result<()>) -> Result<Reading> {
+pub fn timed(figure: Figure, action: impl FnOnce() -> Result<()>) -> Result<Reading> {
     Ok((figure, milliseconds(time_until_answer(action)?)))
 }
 

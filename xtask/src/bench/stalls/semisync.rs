@@ -10,6 +10,7 @@ use super::{
     Case,
     figures::{Figure, Figures},
     stage::{Stage, Theatre},
+    status::Status,
 };
 use crate::bench::{
     contender::{Contender, endpoint},
@@ -27,6 +28,7 @@ struct Pair<'a> {
     primary: Stage<'a>,
     _replica: Server,
     rates: Vec<f64>,
+    status: Option<Status>,
 }
 
 impl<'a> Pair<'a> {
@@ -55,6 +57,7 @@ impl<'a> Pair<'a> {
             writers,
             operator,
             replication,
+            status: theatre.status_before(&primary)?,
             primary,
             _replica: replica,
             rates: Vec::new(),
@@ -93,7 +96,7 @@ pub fn measure(theatre: &Theatre<'_>, figures: &mut Figures) -> Result<()> {
     theatre
         .bar
         .set_message(format!("{}: semisync, in turns", theatre.kind));
-    for _ in 0..theatre.options.rounds {
+    for _ in 0..theatre.options.rounds(Case::Semisync) {
         for pair in &mut pairs {
             pair.take_turn()
                 .with_context(|| format!("semisync under {}", pair.primary.contender))?;
@@ -104,6 +107,7 @@ pub fn measure(theatre: &Theatre<'_>, figures: &mut Figures) -> Result<()> {
         .iter()
         .find(|pair| pair.primary.contender == Contender::Threads);
     for pair in &pairs {
+        theatre.print_status(Case::Semisync, &pair.primary, pair.status.as_ref())?;
         let mut readings = vec![(
             Figure::CommitsPerSecond,
             Spread::of(pair.rates.clone()).median,

@@ -1,19 +1,19 @@
-//! A fresh server for each case and contender, since a stalled pool may never recover.
+//! The servers on which the cases run.
 
-use std::{cell::OnceCell, time::Duration};
+use std::{
+    cell::{Cell, OnceCell},
+    time::Duration,
+};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::ProgressBar;
 use sluice_clients::{
     Client, Endpoint, Replication, Script, Table,
     trouble::{Dumps, SCAN_TIME, TABLE},
 };
-use sluice_harness::{Server, ServerBuilder, ServerKind, process::allowed_cpus, take_error_logs};
+use sluice_harness::{Server, ServerBuilder, ServerKind, process::allowed_cpus};
 
-use super::{
-    Case, Options,
-    figures::{Figures, Reading},
-};
+use super::{Case, Options, case::Suite, statements::LARGE_TABLE, status::Status};
 use crate::bench::{
     contender::{Contender, endpoint, roomy_server},
     meters::wait_until_quiet,
@@ -21,6 +21,27 @@ use crate::bench::{
 
 /// The cases are sized for two CPUs with a group each.
 pub const GROUPS: u32 = 2;
+
+/// A server's options and data. Cases with the same setup can share a server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setup {
+    /// A small table, and whatever options this case needs.
+    Only(Case),
+    /// The large table, and TLS on offer.
+    Stock,
+    /// The large table, and a pool of one group.
+    OneGroup,
+}
+
+impl Setup {
+    pub fn of(case: Case) -> Self {
+        match case {
+            Case::WarmRows | Case::TwoApplications => Self::OneGroup,
+            _ if case.suite() == Suite::Classic => Self::Only(case),
+            _ => Self::Stock,
+        }
+    }
+}
 
 /// What all cases on one kind of server share.
 pub struct Theatre<'a> {
@@ -34,9 +55,12 @@ pub struct Theatre<'a> {
 
 pub struct Stage<'a> {
     pub contender: Contender,
+    pub setup: Setup,
     pub server: Server,
     /// Reads time out when the benchmark's patience ends.
     pub endpoint: Endpoint,
+    /// Those begun so far.
+    pub turns: Cell<usize>,
     scan: &'a OnceCell<String>,
 }
 
@@ -58,58 +82,85 @@ impl<'a> Theatre<'a> {
         }
     }
 
+    /// Starts a server that suits the case, and loads its table.
     pub fn open(&self, case: Case, contender: Contender) -> Result<Stage<'_>> {
+        let setup = Setup::of(case);
+        self.bar
+            .set_message(format!("{}: starting {contender} for {case}", self.kind));
         let server = self
             .options
             .field
-            .start(self.server_for(case, contender), contender)?;
-        let note = format!(
-            "{}: {case} under {contender}, pid {}",
-            self.kind,
-            server.pid()
-        );
-        if self.bar.is_hidden() {
-            eprintln!("{note}");
-        }
-        self.bar.set_message(note);
-        let endpoint = TABLE
-            .create(&endpoint(&server))?
-            .with_timeout(self.options.patience);
+            .start(self.server_for(setup, contender), contender)?;
+        let table = match setup {
+            Setup::Only(_) => TABLE,
+            Setup::Stock | Setup::OneGroup => LARGE_TABLE,
+        };
+        let endpoint = table.create(&endpoint(&server))?;
+        // Building the index may have left pages outside the buffer pool.
+        Client::connect(&endpoint)?.execute("SELECT SUM(LENGTH(c)) FROM sbtest1")?;
         wait_until_quiet(&server);
         Ok(Stage {
             contender,
+            setup,
             server,
-            endpoint,
+            endpoint: endpoint.with_timeout(self.options.patience),
+            turns: Cell::new(0),
             scan: &self.scan,
         })
     }
 
-    /// Runs a case under one contender after another.
-    pub fn each_alone(
+    pub fn announce(&self, case: Case, stage: &Stage<'_>) {
+        let (contender, pid) = (stage.contender, stage.server.pid());
+        let note = format!("{}: {case} under {contender}, pid {pid}", self.kind);
+        if self.bar.is_hidden() {
+            eprintln!("{note}");
+        }
+        self.bar.set_message(note);
+    }
+
+    pub fn print(&self, text: String) {
+        self.bar.suspend(|| println!("{text}"));
+    }
+
+    /// Runs a turn, and with `--status` prints what it changed.
+    pub fn watch<T>(
         &self,
         case: Case,
-        figures: &mut Figures,
-        measure: fn(&Stage<'_>) -> Result<Vec<Reading>>,
+        stage: &Stage<'_>,
+        turn: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let before = self.status_before(stage)?;
+        let outcome = turn()?;
+        self.print_status(case, stage, before.as_ref())?;
+        Ok(outcome)
+    }
+
+    pub fn status_before(&self, stage: &Stage<'_>) -> Result<Option<Status>> {
+        let is_wanted = self.options.status && stage.contender.is_sluice();
+        is_wanted.then(|| Status::read(&stage.server)).transpose()
+    }
+
+    pub fn print_status(
+        &self,
+        case: Case,
+        stage: &Stage<'_>,
+        before: Option<&Status>,
     ) -> Result<()> {
-        for contender in self.options.field.contenders(self.kind) {
-            // Only the log of the server that fails is of interest.
-            take_error_logs();
-            let readings = self.open(case, contender).and_then(|stage| measure(&stage));
-            figures.add(
-                case,
-                contender,
-                readings.with_context(|| format!("{case} under {contender}"))?,
-            );
+        if let Some(before) = before {
+            let changes = before.changes(&stage.server)?;
+            self.print(format!("{case} under {}: {changes}", stage.contender));
         }
         Ok(())
     }
 
-    fn server_for(&self, case: Case, contender: Contender) -> ServerBuilder {
-        let mut server = roomy_server(self.kind).pin_to_cpus(&self.cpus);
+    fn server_for(&self, setup: Setup, contender: Contender) -> ServerBuilder {
+        let mut server = roomy_server(self.kind)
+            .pin_to_cpus(&self.cpus)
+            .own_session();
         if contender == Contender::Vendor {
             server = server.option("thread-pool-size", GROUPS);
         }
-        if matches!(case, Case::Dump | Case::Semisync) {
+        if matches!(setup, Setup::Only(Case::Dump | Case::Semisync)) {
             server = self
                 .replication()
                 .primary_options()
@@ -117,10 +168,12 @@ impl<'a> Theatre<'a> {
                 .fold(server, ServerBuilder::arg);
         }
         // Loose, because not every contender has these variables.
-        match case {
-            Case::Ceiling => server.option("loose-thread-pool-max-threads", 20),
-            Case::Dump => server.option("loose-thread-pool-size", Dumps::GROUPS),
-            _ => server,
+        match setup {
+            Setup::Stock => server.tls(),
+            Setup::OneGroup => server.option("loose-thread-pool-size", 1),
+            Setup::Only(Case::Ceiling) => server.option("loose-thread-pool-max-threads", 20),
+            Setup::Only(Case::Dump) => server.option("loose-thread-pool-size", Dumps::GROUPS),
+            Setup::Only(_) => server,
         }
     }
 }

@@ -152,7 +152,9 @@ impl<'a> Arena<'a> {
         for entrant in &mut self.entrants {
             entrant.introduce(workload, connections)?;
         }
-        let is_crowded = connections >= CROWDED && Workload::CACHED.contains(&workload);
+        let is_crowded = connections >= CROWDED
+            && Workload::CACHED.contains(&workload)
+            && !self.options.headline;
         let (start, rounds) = (Instant::now(), self.options.most_rounds());
         for round in 1..=rounds {
             for entrant in &mut self.entrants {
@@ -167,7 +169,7 @@ impl<'a> Arena<'a> {
                 let mut sample = Sample::from(report);
                 if let Some(script) = workload.script()
                     && is_crowded
-                    && entrant.contender == Contender::Sluice
+                    && entrant.contender.is_sluice()
                 {
                     // Much shorter turns would see one moment of the machine's drift.
                     let window = Duration::from_secs_f64(sample.window_s).min(LONGEST_LIGHTER);

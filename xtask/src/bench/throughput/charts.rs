@@ -47,10 +47,16 @@ impl Measure {
 
 /// Colours that stay apart for colour-blind readers.
 fn style_of(contender: Contender) -> (&'static str, RGBColor) {
+    const BUILDS: [RGBColor; 3] = [
+        RGBColor(0, 114, 178),
+        RGBColor(0, 158, 115),
+        RGBColor(204, 121, 167),
+    ];
     match contender {
         Contender::Threads => ("thread per connection", RGBColor(130, 130, 130)),
         Contender::Vendor => ("the server's own pool", RGBColor(230, 159, 0)),
-        Contender::Sluice => ("Sluice", RGBColor(0, 114, 178)),
+        Contender::SLUICE => ("Sluice", BUILDS[0]),
+        Contender::Sluice { place, name } => (name, BUILDS[place % BUILDS.len()]),
     }
 }
 

@@ -7,21 +7,23 @@ mod results;
 mod sysbench;
 mod targets;
 
-use std::{fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path, slice};
 
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use serde_json::json;
 use sluice_harness::{ServerKind, fetch, process::allowed_cpus, take_error_logs, target_dir};
 
-use super::{contender::roomy_server, display::progress_bar, workload::Workload};
+use super::{
+    contender::roomy_server, display::progress_bar, verdict::print_verdicts, workload::Workload,
+};
 use arena::Arena;
 pub use options::Options;
 use options::Pinning;
 use results::{Cell, Series};
 
 pub fn run(options: &Options) -> Result<()> {
-    options.field.build_plugin_if_needed()?;
+    options.field.prepare()?;
     let out = options
         .out
         .clone()
@@ -40,10 +42,11 @@ pub fn run(options: &Options) -> Result<()> {
             all.push(series);
         }
         if all.len() > 1 {
-            println!(
-                "\nAll servers, {pinning}\n{}",
-                targets::judge_together(all.iter())
-            );
+            println!("\nAll servers, {pinning}");
+            print_verdicts(&all[0].builds(), |build| {
+                vec![targets::judge_together(&all, build)]
+            });
+            print_comparison(&all);
         }
     }
     println!("\nThe figures and curves are in {}", out.display());
@@ -134,13 +137,19 @@ fn report(series: &Series) {
     if !series.cross_checks.is_empty() {
         println!("\n{}", sysbench::comparison(&series.cross_checks));
     }
-    println!();
-    targets::judge(series)
-        .iter()
-        .for_each(|verdict| println!("{verdict}"));
+    print_verdicts(&series.builds(), |build| targets::judge(series, build));
+    print_comparison(slice::from_ref(series));
+}
+
+fn print_comparison(series: &[Series]) {
+    for line in targets::compare_builds(series) {
+        println!("{line}");
+    }
 }
 
 fn save(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<()> {
+    let judge = |build| (build, targets::judge(series, build));
+    let verdicts: BTreeMap<_, _> = series.builds().into_iter().map(judge).collect();
     let document = json!({
         "machine": { "cpus": cpus, "model": cpu_model() },
         "method": {
@@ -148,11 +157,12 @@ fn save(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<(
             "window_s": options.window.as_secs_f64(),
             "longest_window_s": options.longest_window.as_secs_f64(),
             "tls": options.tls,
+            "libraries": options.field.libraries,
             "server_options": options.field.server_options,
             "sluice_options": options.field.sluice_options,
         },
         "results": series,
-        "verdicts": targets::judge(series),
+        "verdicts": verdicts,
     });
     let path = out.join(format!("{}-{}.json", series.server, series.pinning));
     fs::write(path, serde_json::to_string_pretty(&document)?)?;

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use clap::builder::RangedU64ValueParser;
 use sluice_clients::Plan;
 
+use super::targets::HEADLINE_CELLS;
 use crate::bench::{chosen_or_all, contender::Field, name_of, parse_seconds, workload::Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
@@ -78,6 +79,10 @@ pub struct Options {
     #[arg(long)]
     quick: bool,
 
+    /// Only the six headline cells of each server; pinned, unless --pinning says otherwise
+    #[arg(long, conflicts_with_all = ["workloads", "connections"])]
+    pub headline: bool,
+
     /// Run sysbench beside point-select even though --quick or --workload is given
     #[arg(long)]
     cross_check: bool,
@@ -89,7 +94,7 @@ pub struct Options {
 
 impl Options {
     pub fn pinnings(&self) -> Vec<Pinning> {
-        if self.quick && self.pinning.is_empty() {
+        if (self.quick || self.headline) && self.pinning.is_empty() {
             vec![Pinning::Pinned]
         } else {
             chosen_or_all(&self.pinning)
@@ -97,7 +102,7 @@ impl Options {
     }
 
     pub fn cross_checks(&self) -> bool {
-        self.cross_check || (!self.quick && self.workloads.is_empty())
+        self.cross_check || (!self.quick && !self.headline && self.workloads.is_empty())
     }
 
     pub fn most_rounds(&self) -> usize {
@@ -116,6 +121,11 @@ impl Options {
 
     /// Every pair of connection count and workload, in an order that only ever adds connections.
     pub fn cells(&self) -> Vec<(usize, Workload)> {
+        if self.headline {
+            let mut cells = HEADLINE_CELLS.map(|(workload, count)| (count, workload));
+            cells.sort();
+            return cells.into();
+        }
         let mut cells = Vec::new();
         for workload in chosen_or_all(&self.workloads) {
             if self.quick && self.workloads.is_empty() && workload == Workload::Uncached {

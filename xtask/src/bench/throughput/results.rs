@@ -84,8 +84,8 @@ pub struct Cell {
     pub contenders: BTreeMap<Contender, Summary>,
     /// The peer with the higher median throughput.
     pub better_peer: Option<Contender>,
-    /// Sluice's throughput over that peer's, round by round, so that slow drift cancels out.
-    pub ratio: Option<Spread>,
+    /// Each build's throughput over that peer's.
+    pub ratios: BTreeMap<Contender, Spread>,
 }
 
 impl Cell {
@@ -100,27 +100,39 @@ impl Cell {
             .collect();
         let peer = contenders
             .iter()
-            .filter(|(who, _)| **who != Contender::Sluice)
+            .filter(|(who, _)| !who.is_sluice())
             .max_by(|(_, a), (_, b)| a.per_second.median.total_cmp(&b.per_second.median));
-        let ratio = contenders
-            .get(&Contender::Sluice)
-            .zip(peer)
-            .map(|(ours, (_, theirs))| {
-                let pairs = ours.rounds.iter().zip(&theirs.rounds);
-                Spread::of(pairs.map(|(ours, theirs)| ours.per_second / theirs.per_second))
-            });
-        Self {
+        let mut cell = Self {
             workload,
             connections,
             better_peer: peer.map(|(&who, _)| who),
-            ratio,
+            ratios: BTreeMap::new(),
             contenders,
-        }
+        };
+        let ratio = |build| Some((build, cell.ratio(build, cell.better_peer?)?));
+        cell.ratios = cell.builds().filter_map(ratio).collect();
+        cell
     }
 
-    /// Sluice's throughput over its own under the best of the lighter loads, round by round.
-    pub fn share_of_own_best(&self) -> Option<f64> {
-        let rounds = &self.contenders.get(&Contender::Sluice)?.rounds;
+    pub fn builds(&self) -> impl Iterator<Item = Contender> {
+        self.contenders
+            .keys()
+            .copied()
+            .filter(|who| who.is_sluice())
+    }
+
+    /// One's throughput over the other's, round by round, so that slow drift cancels out.
+    pub fn ratio(&self, one: Contender, other: Contender) -> Option<Spread> {
+        let [ours, theirs] = [one, other].map(|who| self.contenders.get(&who));
+        let pairs = ours?.rounds.iter().zip(&theirs?.rounds);
+        Some(Spread::of(
+            pairs.map(|(ours, theirs)| ours.per_second / theirs.per_second),
+        ))
+    }
+
+    /// A build's throughput over its own under the best of the lighter loads, round by round.
+    pub fn share_of_own_best(&self, build: Contender) -> Option<f64> {
+        let rounds = &self.contenders.get(&build)?.rounds;
         let share_of = |load| {
             let shares = rounds
                 .iter()
@@ -180,10 +192,12 @@ impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut name = Some(self.name());
         for (&who, summary) in &self.contenders {
-            let ratio = self
-                .ratio
-                .zip(self.better_peer)
-                .filter(|_| who == Contender::Sluice);
+            let ratios: Vec<_> = [self.better_peer, self.builds().next()]
+                .into_iter()
+                .flatten()
+                .filter(|&other| who.is_sluice() && other != who)
+                .filter_map(|other| Some(format!("{} of {other}", self.ratio(who, other)?)))
+                .collect();
             let errors: u64 = summary.rounds.iter().map(|sample| sample.errors).sum();
             let columns = [
                 name.take().unwrap_or_default(),
@@ -196,16 +210,18 @@ impl fmt::Display for Cell {
                 time(summary.worst_ms.most),
                 summary.starved.most.to_string(),
                 errors.to_string(),
-                ratio.map_or_else(String::new, |(ratio, peer)| format!("{ratio} of {peer}")),
+                ratios.join(", "),
             ];
             writeln!(f, "{}", row(columns))?;
         }
-        if let Some(share) = self.share_of_own_best() {
-            writeln!(
-                f,
-                "{:20} sluice keeps {share:.2} of its best with fewer connections",
-                ""
-            )?;
+        for build in self.builds() {
+            if let Some(share) = self.share_of_own_best(build) {
+                writeln!(
+                    f,
+                    "{:20} {build} keeps {share:.2} of its best with fewer connections",
+                    ""
+                )?;
+            }
         }
         Ok(())
     }
@@ -239,6 +255,10 @@ fn serialize_name<S: serde::Serializer>(
 }
 
 impl Series {
+    pub fn builds(&self) -> Vec<Contender> {
+        self.cells.iter().take(1).flat_map(Cell::builds).collect()
+    }
+
     pub fn cell(&self, workload: Workload, connections: usize) -> Option<&Cell> {
         self.cells
             .iter()

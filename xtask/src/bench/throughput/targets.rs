@@ -17,7 +17,7 @@ const LEAST_SHARE_OF_OWN_BEST: f64 = 0.93;
 
 /// The geometric mean is taken over these cells on these servers.
 const HEADLINE_SERVERS: [ServerKind; 2] = [ServerKind::MariaDb1011, ServerKind::MySql97];
-const HEADLINE_CELLS: [(Workload, usize); 6] = [
+pub const HEADLINE_CELLS: [(Workload, usize); 6] = [
     (Workload::PointSelect, 1),
     (Workload::PointSelect, 16),
     (Workload::PointSelect, 4096),
@@ -26,26 +26,60 @@ const HEADLINE_CELLS: [(Workload, usize); 6] = [
     (Workload::HotRows, 1024),
 ];
 
-pub fn judge(series: &Series) -> Vec<Verdict> {
-    let mut verdicts = vec![no_cell_is_slower(series), headline_mean(&[series], 1)];
+pub fn judge(series: &Series, build: Contender) -> Vec<Verdict> {
+    let mut verdicts = vec![
+        no_cell_is_slower(series, build),
+        headline_mean(&[series], 1, build),
+    ];
     if series.server.is_mariadb() {
-        verdicts.push(hot_rows_gain(series));
+        verdicts.push(hot_rows_gain(series, build));
     }
     verdicts.extend([
-        curves_stay_flat(series),
-        p99_is_no_worse(series, "statement", |it| it.p99_ms),
-        p99_is_no_worse(series, "transaction", |it| it.transaction_p99_ms),
-        nobody_starves(series),
+        curves_stay_flat(series, build),
+        p99_is_no_worse(series, build, "statement", |it| it.p99_ms),
+        p99_is_no_worse(series, build, "transaction", |it| it.transaction_p99_ms),
+        nobody_starves(series, build),
     ]);
     verdicts
 }
 
 /// The mean over both headline servers, given the series of one pinning mode.
-pub fn judge_together<'a>(series: impl Iterator<Item = &'a Series>) -> Verdict {
+pub fn judge_together(series: &[Series], build: Contender) -> Verdict {
     let headline: Vec<_> = series
+        .iter()
         .filter(|series| HEADLINE_SERVERS.contains(&series.server))
         .collect();
-    headline_mean(&headline, HEADLINE_SERVERS.len())
+    headline_mean(&headline, HEADLINE_SERVERS.len(), build)
+}
+
+/// How each later build compares with the first, over the headline cells that were run.
+pub fn compare_builds(series: &[Series]) -> Vec<String> {
+    let builds = series.first().map(Series::builds).unwrap_or_default();
+    let compare = |&build| {
+        let ratios: Vec<_> = series
+            .iter()
+            .flat_map(headline_cells)
+            .filter_map(|cell| Some(cell.ratio(build, builds[0])?.median))
+            .collect();
+        let (mean, cells) = (geometric_mean(&ratios), ratios.len());
+        (cells > 0).then(|| {
+            format!(
+                "{build}: {mean:.3} of {}, as the geometric mean of {cells} headline cells",
+                builds[0]
+            )
+        })
+    };
+    builds.iter().skip(1).filter_map(compare).collect()
+}
+
+fn headline_cells(series: &Series) -> impl Iterator<Item = &Cell> {
+    HEADLINE_CELLS
+        .into_iter()
+        .filter_map(|(workload, count)| series.cell(workload, count))
+}
+
+fn geometric_mean(ratios: &[f64]) -> f64 {
+    (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp()
 }
 
 /// A verdict on a target that each of several cells must meet: whether it did, and its figure.
@@ -65,33 +99,30 @@ fn in_every_cell(target: String, cells: impl Iterator<Item = (bool, String)>) ->
 }
 
 /// The median ratio to the better peer, provided that every peer ran.
-fn ratio(series: &Series, cell: &Cell) -> Option<f64> {
-    let peers = 1 + usize::from(series.server.has_vendor_pool());
-    Some(cell.ratio.filter(|_| cell.contenders.len() > peers)?.median)
+fn ratio(series: &Series, cell: &Cell, build: Contender) -> Option<f64> {
+    let peers = cell.contenders.len() - cell.builds().count();
+    let all_ran = peers > usize::from(series.server.has_vendor_pool());
+    Some(cell.ratios.get(&build).filter(|_| all_ran)?.median)
 }
 
-fn no_cell_is_slower(series: &Series) -> Verdict {
+fn no_cell_is_slower(series: &Series, build: Contender) -> Verdict {
     let cells = series.cells.iter().filter_map(|cell| {
-        let ratio = ratio(series, cell)?;
+        let ratio = ratio(series, cell, build)?;
         Some((ratio >= LEAST_RATIO, format!("{} {ratio:.3}", cell.name())))
     });
     in_every_cell(format!("at least {LEAST_RATIO} of the better peer"), cells)
 }
 
-fn headline_mean(series: &[&Series], servers: usize) -> Verdict {
+fn headline_mean(series: &[&Series], servers: usize, build: Contender) -> Verdict {
     let wanted = servers * HEADLINE_CELLS.len();
     let target =
         format!("geometric mean of the {wanted} headline cells at least {LEAST_MEAN_RATIO:.2}");
-    let logarithms: Vec<f64> = series
+    let ratios: Vec<f64> = series
         .iter()
-        .flat_map(|series| {
-            HEADLINE_CELLS.map(|(workload, count)| ratio(series, series.cell(workload, count)?))
-        })
-        .flatten()
-        .map(f64::ln)
+        .flat_map(|series| headline_cells(series).filter_map(|cell| ratio(series, cell, build)))
         .collect();
-    let mean = (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp();
-    match logarithms.len() {
+    let mean = geometric_mean(&ratios);
+    match ratios.len() {
         0 => Verdict::unjudged(target, "none of them was run with every contender"),
         run if run < wanted => {
             Verdict::unjudged(target, format!("{mean:.3} over the {run} that were run"))
@@ -100,12 +131,12 @@ fn headline_mean(series: &[&Series], servers: usize) -> Verdict {
     }
 }
 
-fn hot_rows_gain(series: &Series) -> Verdict {
+fn hot_rows_gain(series: &Series, build: Contender) -> Verdict {
     let target =
         format!("hot-rows at 1024 at least {LEAST_MARIADB_HOT_ROWS_RATIO} of the better peer");
     match series
         .cell(Workload::HotRows, 1024)
-        .and_then(|cell| ratio(series, cell))
+        .and_then(|cell| ratio(series, cell, build))
     {
         Some(ratio) => Verdict::new(
             ratio >= LEAST_MARIADB_HOT_ROWS_RATIO,
@@ -116,9 +147,9 @@ fn hot_rows_gain(series: &Series) -> Verdict {
     }
 }
 
-fn curves_stay_flat(series: &Series) -> Verdict {
+fn curves_stay_flat(series: &Series, build: Contender) -> Verdict {
     let cells = series.cells.iter().filter_map(|cell| {
-        let share = cell.share_of_own_best()?;
+        let share = cell.share_of_own_best(build)?;
         Some((
             share >= LEAST_SHARE_OF_OWN_BEST,
             format!("{} {share:.3}", cell.name()),
@@ -130,9 +161,14 @@ fn curves_stay_flat(series: &Series) -> Verdict {
     in_every_cell(target, cells)
 }
 
-fn p99_is_no_worse(series: &Series, unit: &str, p99: fn(&Summary) -> Spread) -> Verdict {
+fn p99_is_no_worse(
+    series: &Series,
+    build: Contender,
+    unit: &str,
+    p99: fn(&Summary) -> Spread,
+) -> Verdict {
     let cells = series.cells.iter().filter_map(|cell| {
-        let ours = p99(cell.contenders.get(&Contender::Sluice)?);
+        let ours = p99(cell.contenders.get(&build)?);
         let theirs = p99(cell.contenders.get(&Contender::Vendor)?);
         let figure = format!(
             "{} {} against {}",
@@ -148,9 +184,9 @@ fn p99_is_no_worse(series: &Series, unit: &str, p99: fn(&Summary) -> Spread) -> 
     )
 }
 
-fn nobody_starves(series: &Series) -> Verdict {
+fn nobody_starves(series: &Series, build: Contender) -> Verdict {
     let cells = series.cells.iter().filter_map(|cell| {
-        let starved = cell.contenders.get(&Contender::Sluice)?.starved.most;
+        let starved = cell.contenders.get(&build)?.starved.most;
         Some((starved == 0.0, format!("{} starved {starved}", cell.name())))
     });
     in_every_cell("no connection starves".into(), cells)
@@ -180,7 +216,7 @@ mod tests {
             let samples = peers
                 .iter()
                 .map(peer)
-                .chain([(Contender::Sluice, vec![sluice(connections)])]);
+                .chain([(Contender::SLUICE, vec![sluice(connections)])]);
             Cell::new(workload, connections, samples.collect())
         };
         let series = Series {
@@ -190,7 +226,7 @@ mod tests {
             cells: HEADLINE_CELLS.map(cell).into(),
             cross_checks: Vec::new(),
         };
-        judge(&series)
+        judge(&series, Contender::SLUICE)
             .iter()
             .map(|verdict| verdict.outcome)
             .collect()
