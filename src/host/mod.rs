@@ -5,6 +5,7 @@ pub mod abi;
 mod log;
 pub(crate) mod mariadb;
 pub(crate) mod mysql;
+mod owner;
 mod scan;
 mod show;
 mod symbols;

@@ -65,7 +65,7 @@ impl Epoll {
 }
 
 fn borrow<'a>(socket: RawFd) -> BorrowedFd<'a> {
-    // SAFETY: the pool passes a socket only from inside `Session::with_socket`, which keeps it open.
+    // SAFETY: the pool passes a socket only from inside `Session::park`, which keeps it open.
     unsafe { BorrowedFd::borrow_raw(socket) }
 }
 

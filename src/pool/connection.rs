@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use super::gauges::Gauges;
 use super::group::Group;
 use super::history::History;
-use super::host::{Session, Task};
+use super::host::{Session, SessionView, Task};
 use super::lane::{Forecast, Lane, Ticket};
 use super::policy::Policy;
 use super::recent::Entry;
@@ -23,7 +23,9 @@ pub struct Handle(pub(super) Weak<Connection>);
 
 pub struct Connection {
     pub number: u64,
-    pub session: Box<dyn Session>,
+    /// Locked by the connection's owner, before the server's mutex and `state`.
+    pub session: Mutex<Box<dyn Session>>,
+    pub view: Arc<dyn SessionView>,
     state: Mutex<State>,
 }
 
@@ -88,7 +90,8 @@ impl Connection {
         };
         Self {
             number,
-            session,
+            view: session.view(),
+            session: Mutex::new(session),
             state: Mutex::new(state),
         }
     }
@@ -124,7 +127,7 @@ impl Connection {
             // Only the owner may call the session, and not under our lock.
             state.phase = Phase::Running;
             drop(state);
-            read = self.session.read_ahead();
+            read = self.session.lock().read_ahead();
             state = self.lock();
             if state.kill_pending {
                 return Some(self.queue(&mut state, Task::Request, Lane::Urgent, policy.now));

@@ -51,7 +51,7 @@ pub fn run(
         },
     };
     if policy.elapsed(ticket.idle_since) >= COLD_AFTER {
-        connection.session.prefetch();
+        connection.session.lock().prefetch();
     }
     group.counters.add_request(policy.elapsed(ticket.queued_at));
     let (started_at, mut stays) = (policy.now, 0);
@@ -136,7 +136,7 @@ impl Errand<'_> {
         let cpu_before =
             (role != Role::Running && self.sleeps != Sleeps::Assume).then(|| probe.cpu_time());
         let sleeps_before = (self.sleeps == Sleeps::Measure).then(|| probe.sleeps());
-        let outcome = pool.catch_panic(|| connection.session.serve(self.task));
+        let outcome = pool.catch_panic(|| connection.session.lock().serve(self.task));
 
         post.end_row_wait();
         *policy = pool.policy();

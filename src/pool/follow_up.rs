@@ -34,7 +34,7 @@ impl FollowUps {
         let mut sighting = sighting.clone();
         sighting.role = Role::Blocked;
         let is_amid_long = (sighting.job.is_long || pool.gauges.spills.are_fresh(now))
-            && !sighting.job.connection.session.is_at_socket();
+            && !sighting.job.connection.view.is_at_socket();
         let cpu_when_blocked = sighting.probe().cpu_time();
         self.schedule(
             Case {
@@ -76,7 +76,7 @@ impl FollowUps {
             } = &case;
             if !sighting.is_current(group) {
                 // It has finished, or begun a wait that the server reports.
-            } else if sighting.job.connection.session.is_resident() {
+            } else if sighting.job.connection.view.is_resident() {
                 sighting.reclassify(pool, group, Role::Resident);
             } else if sighting
                 .probe()

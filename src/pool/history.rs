@@ -145,6 +145,7 @@ impl History {
         let has_ticket = idle.is_holder && self.tickets_used < idle.tickets;
         self.tickets_used = if has_ticket { self.tickets_used + 1 } else { 0 };
         match idle.priority {
+            Priority::Admin => Lane::Urgent,
             _ if self.is_newcomer => Lane::Urgent,
             Priority::Low if idle.is_holder && !at_limit => Lane::Low,
             Priority::Auto if idle.is_holder && !at_limit && !has_ticket => Lane::Normal,
@@ -201,6 +202,7 @@ mod tests {
             (Priority::Auto, true, false, Lane::Urgent),
             (Priority::High, false, true, Lane::High),
             (Priority::High, true, true, Lane::Urgent),
+            (Priority::Admin, false, true, Lane::Urgent),
             (Priority::Low, false, true, Lane::Low),
             (Priority::Low, true, false, Lane::Low),
             (Priority::Low, true, true, Lane::Urgent),

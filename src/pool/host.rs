@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use super::time::Nanos;
 
@@ -15,29 +16,32 @@ pub trait Host: Send + Sync {
     fn note(&self, message: &str);
 }
 
-/// One client of the server.
-pub trait Session: Send + Sync {
-    /// Called by one thread at a time, `Task::Login` first, and never after `Outcome::Closed`.
-    fn serve(&self, task: Task) -> Outcome;
+/// The right to call the server for one client. There is one such value for each.
+pub trait Session: Send {
+    /// The first call logs the client in. After `Outcome::Closed` it does nothing.
+    fn serve(&mut self, task: Task) -> Outcome;
     /// `serve` is about to be called, and the session has probably left the CPU's caches.
     fn prefetch(&self) {}
     /// Takes the request off the readable socket, for the next `serve`, and returns its size. That
-    /// `serve` may then keep its reply for `send_reply`. Only for the session's owner.
-    fn read_ahead(&self) -> Option<u32>;
-    /// From inside `with_socket`, and without waiting. If a part is left, it returns false, and the
-    /// next `serve` only sends that.
-    fn send_reply(&self, socket: RawFd) -> bool;
-    /// Calls `arm` while the socket cannot be closed, or not at all if the session is killed.
-    /// Follows each `Outcome::Idle`; another thread may call `serve` before `arm` returns.
-    fn with_socket(&self, arm: &mut dyn FnMut(RawFd));
-    /// Whether the command in progress streams for ever. Called from any thread at any time.
+    /// `serve` may then keep its reply for `park`.
+    fn read_ahead(&mut self) -> Option<u32>;
+    /// Follows each `Outcome::Idle`. Sends a kept reply without waiting, and calls `arm` while the
+    /// socket cannot be closed. It makes no such call if the session is killed or a part of the
+    /// reply is left; the next `serve` sees to that.
+    fn park(&mut self, arm: &mut dyn FnMut(RawFd));
+    fn view(&self) -> Arc<dyn SessionView>;
+}
+
+/// What any thread may ask about a session at any time.
+pub trait SessionView: Send + Sync {
+    /// Whether the command in progress streams for ever.
     fn is_resident(&self) -> bool;
     /// Whether it is reading from or writing to its client, where the server does not report that
-    /// wait. Called from any thread at any time.
+    /// wait.
     fn is_at_socket(&self) -> bool {
         false
     }
-    /// The server's connection id, or 0 until it has one. Called from any thread at any time.
+    /// The server's connection id, or 0 until it has one.
     fn id(&self) -> u64;
 }
 
@@ -123,7 +127,7 @@ pub struct Idle {
     pub priority: Priority,
     /// Turns in a row that being a holder earns it in the high queue.
     pub tickets: u32,
-    /// It has kept its reply for `Session::send_reply`.
+    /// It has kept its reply for `Session::park`.
     pub has_reply: bool,
 }
 
@@ -132,6 +136,9 @@ pub enum Priority {
     Auto,
     High,
     Low,
+    /// High, and passes every limit.
+    #[allow(dead_code)]
+    Admin,
 }
 
 /// Why the server says that a worker is about to block.

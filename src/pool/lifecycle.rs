@@ -87,10 +87,7 @@ impl Pool {
     ) {
         let mut is_parked = false;
         let mut failure = None;
-        connection.session.with_socket(&mut |socket| {
-            if idle.has_reply && !connection.session.send_reply(socket) {
-                return;
-            }
+        connection.session.lock().park(&mut |socket| {
             let mut state = connection.lock();
             if std::mem::take(&mut state.kill_pending) {
                 return;

@@ -115,7 +115,7 @@ impl Pool {
     }
 
     pub(super) fn log_in(self: &Arc<Self>, connection: &Arc<Connection>) {
-        let outcome = self.catch_panic(|| connection.session.serve(Task::Login));
+        let outcome = self.catch_panic(|| connection.session.lock().serve(Task::Login));
         self.settle(connection, outcome, None, &self.policy());
     }
 }

@@ -195,7 +195,7 @@ impl Patrol {
                     .judge(sighting.probe(), role, job.active_since, policy);
             let (new_role, counter) = match verdict {
                 Verdict::Fine => continue,
-                _ if job.connection.session.is_resident() => (Role::Resident, None),
+                _ if job.connection.view.is_resident() => (Role::Resident, None),
                 Verdict::Blocked => (Role::Blocked, Some(Counter::UnreportedBlocks)),
                 Verdict::Long => (Role::Long, None),
                 Verdict::Stalled => (Role::Long, has_work.then_some(Counter::Stalls)),

@@ -58,7 +58,8 @@ impl Pool {
         let mut socket = None;
         connection
             .session
-            .with_socket(&mut |open| socket = Some(open));
+            .lock()
+            .park(&mut |open| socket = Some(open));
         // Only a kill closes it meanwhile, and a killed session may be served at any time.
         let has_come = socket.is_some_and(|socket| group.poller.wait_for(socket, STAY));
         let mut state = connection.lock();

@@ -150,7 +150,7 @@ impl Pool {
             let state = connection.lock();
             ConnectionView {
                 number: connection.number,
-                id: connection.session.id(),
+                id: connection.view.id(),
                 group: state.home.group.index,
                 phase: state.phase,
                 lane: state.lane,

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use super::abi::{DAEMON_PLUGIN, LICENSE_GPL, MATURITY_GAMMA, MariaDbPlugin};
 use super::log::{self, Level};
+use super::owner::Owner;
 use super::threads::NewThread;
 use super::variables::Variables;
 use super::version::Version;
@@ -276,7 +277,7 @@ unsafe extern "C" fn add_connection(connect: *mut Connect) {
     unsafe {
         let is_understood =
             std::ptr::eq((*connect).scheduler, &server.table) && is_socket((*connect).socket);
-        let session = |handle| Box::new(MariaDbSession::new(server, handle, connect)) as _;
+        let session = |handle| Owner::of(MariaDbSession::new(server, handle, connect));
         let is_pooled = with_pool(|pool| {
             if !is_understood && pool.is_serving() {
                 pool.set_serving(false);
@@ -345,9 +346,11 @@ unsafe extern "C" fn resume(thd: Thd) {
     let Some(server) = SERVER.get() else { return };
     // SAFETY: a suspended THD stays alive until it is served again, and we are done with it by then.
     unsafe {
-        match MariaDbSession::of(server, thd).map(|session| session.handle.clone()) {
-            Some(handle) => {
+        match MariaDbSession::of(server, thd) {
+            Some(session) => {
+                let handle = session.handle.clone();
                 server.layout.mark_resumed(thd);
+                session.is_resumed.store(true, Release);
                 with_pool(|pool| pool.resume(&handle));
             }
             None => _ = server.previous.resume.inspect(|resume| resume(thd)),

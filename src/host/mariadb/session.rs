@@ -4,17 +4,21 @@
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Acquire, Relaxed},
+};
 
 use parking_lot::Mutex;
 
 use super::MariaDb;
 use super::api::*;
+use crate::host::owner::Client;
 use crate::host::variables::session_priority;
 use crate::host::wire::{Wire, watch_login};
 use crate::host::{Thd, bytes_at, guard};
 use crate::os::{forget_tls_errors, prefetch};
-use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, Session, Task};
+use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, SessionView, Task};
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
 /// other worker can have the session while the server is still using it.
@@ -36,6 +40,8 @@ pub struct MariaDbSession {
     timeout: AtomicU64,
     /// A command that suspends makes no callback, and so leaves none.
     outcome: Mutex<Option<Outcome>>,
+    pub is_resumed: AtomicBool,
+    is_closed: AtomicBool,
     wire: Wire,
 }
 
@@ -53,6 +59,8 @@ impl MariaDbSession {
             id: unsafe { (*connect).id },
             timeout: AtomicU64::new(0),
             outcome: Mutex::new(None),
+            is_resumed: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
             wire: Wire::default(),
         }
     }
@@ -92,7 +100,7 @@ impl MariaDbSession {
             // Under autocommit=0 no flag says that a transaction has begun, but auto priority does.
             let in_implicit_transaction = match chosen {
                 Priority::Auto => self.connection.priority.load(Relaxed) == Connection::HIGH,
-                Priority::High | Priority::Low => (api.options)(thd, OPTION_NOT_AUTOCOMMIT) != 0,
+                _ => (api.options)(thd, OPTION_NOT_AUTOCOMMIT) != 0,
             };
             let (priority, tickets) = session_priority(thd, Some(chosen), || {
                 let mut length = 0;
@@ -112,8 +120,12 @@ impl MariaDbSession {
     }
 }
 
-impl Session for MariaDbSession {
-    fn serve(&self, task: Task) -> Outcome {
+impl Client for MariaDbSession {
+    unsafe fn serve(&self, task: Task) -> Outcome {
+        // A panic may have kept that outcome from our owner.
+        if self.is_closed.load(Relaxed) {
+            return Outcome::Closed;
+        }
         let api = &self.server.api;
         // Looking costs 1% of a point select.
         if !api.tls_acceptor.load(Relaxed).is_null() {
@@ -143,12 +155,20 @@ impl Session for MariaDbSession {
         outcome
     }
 
-    fn read_ahead(&self) -> Option<u32> {
+    unsafe fn read_ahead(&self) -> Option<u32> {
         self.wire.read_ahead(self.socket)
     }
 
-    fn send_reply(&self, socket: RawFd) -> bool {
-        self.wire.send_reply(socket)
+    /// KILL only shuts the socket down, so it stays ours until we are served again.
+    unsafe fn park(&self, arm: &mut dyn FnMut(RawFd)) {
+        if self.wire.send_reply(self.socket) {
+            arm(self.socket);
+        }
+    }
+
+    fn take_resume(&self) -> bool {
+        // Pairs with the store in `resume`, which follows its last use of the THD.
+        self.is_resumed.swap(false, Acquire)
     }
 
     fn prefetch(&self) {
@@ -157,12 +177,9 @@ impl Session for MariaDbSession {
             self.server.layout.known_size(),
         );
     }
+}
 
-    /// KILL only shuts the socket down, so it stays ours until we are served again.
-    fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
-        arm(self.socket);
-    }
-
+impl SessionView for MariaDbSession {
     /// The THD may be freed at any moment, so only the wait callback can tell; a dump makes it.
     fn is_resident(&self) -> bool {
         false
@@ -182,7 +199,9 @@ unsafe fn session<'a>(connection: *const Connection) -> &'a MariaDbSession {
 
 unsafe extern "C" fn delete(connection: *const Connection) {
     // SAFETY: a virtual call.
-    guard(|| *unsafe { session(connection) }.outcome.lock() = Some(Outcome::Closed));
+    let session = unsafe { session(connection) };
+    session.is_closed.store(true, Relaxed);
+    guard(|| *session.outcome.lock() = Some(Outcome::Closed));
 }
 
 unsafe extern "C" fn set_io_timeout(connection: *const Connection, seconds: c_int) {

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, OnceLock};
 
 use super::abi::{DAEMON_PLUGIN, LICENSE_GPL, MySqlPlugin};
+use super::owner::Owner;
 use super::variables::Variables;
 use super::version::Version;
 use super::{Family, Server, Thd, guard, leak, show, symbols, with_pool};
@@ -164,7 +165,7 @@ unsafe extern "C" fn add_connection(channel: Channel) -> bool {
     // SAFETY: the server hands over a live channel, and exactly one scheduler takes it.
     unsafe {
         let is_admin = ((*channel.cast::<ChannelHead>()).vtable.is_admin)(channel);
-        let session = |handle| Box::new(MySqlSession::new(server, handle, channel)) as _;
+        let session = |handle| Owner::of(MySqlSession::new(server, handle, channel));
         let is_pooled = !is_admin && with_pool(|pool| pool.admit(session)) == Some(true);
         !is_pooled
             && (server.api.add_per_thread)(NonNull::<u64>::dangling().as_ptr().cast(), channel)

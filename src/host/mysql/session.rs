@@ -17,11 +17,12 @@ use super::idle::IdleWait;
 use super::layout::Layout;
 use super::thread::resource_group::Binding;
 use super::{MySql, thread};
+use crate::host::owner::Client;
 use crate::host::variables::session_priority;
 use crate::host::wire::{Wire, watch_login};
 use crate::host::{Thd, bytes_at};
 use crate::os::{forget_tls_errors, prefetch};
-use crate::pool::{Handle, Idle, Outcome, SECOND, Session, Task};
+use crate::pool::{Handle, Idle, Outcome, SECOND, SessionView, Task};
 
 #[derive(Clone, Copy)]
 struct Objects {
@@ -57,8 +58,8 @@ struct Attached<'a> {
     objects: Objects,
 }
 
-impl Session for MySqlSession {
-    fn serve(&self, task: Task) -> Outcome {
+impl Client for MySqlSession {
+    unsafe fn serve(&self, task: Task) -> Outcome {
         forget_tls_errors();
         let stage = *self.stage.lock();
         match (stage, task) {
@@ -71,23 +72,21 @@ impl Session for MySqlSession {
         }
     }
 
-    fn read_ahead(&self) -> Option<u32> {
+    unsafe fn read_ahead(&self) -> Option<u32> {
         let mut size = None;
-        self.with_socket(&mut |socket| size = self.wire.read_ahead(socket));
+        // SAFETY: the caller's promise.
+        unsafe { self.with_socket(|socket| size = self.wire.read_ahead(socket)) };
         size
     }
 
-    fn send_reply(&self, socket: RawFd) -> bool {
-        self.wire.send_reply(socket)
-    }
-
-    fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
-        let Stage::Open(Objects { thd, .. }) = *self.stage.lock() else {
-            return;
+    unsafe fn park(&self, arm: &mut dyn FnMut(RawFd)) {
+        let send_and_arm = |socket| {
+            if self.wire.send_reply(socket) {
+                arm(socket);
+            }
         };
-        // SAFETY: we own the session until `arm` gives it away, and whoever then closes it waits
-        // for the data mutex first.
-        unsafe { while_open(&self.server.api, thd, arm) };
+        // SAFETY: the caller's promise.
+        unsafe { self.with_socket(send_and_arm) };
     }
 
     fn prefetch(&self) {
@@ -96,7 +95,9 @@ impl Session for MySqlSession {
             prefetch(objects.thd.addr(), layout.thd_size);
         }
     }
+}
 
+impl SessionView for MySqlSession {
     fn is_resident(&self) -> bool {
         let stage = self.stage.lock();
         // SAFETY: the lock keeps the THD alive.
@@ -125,6 +126,16 @@ impl MySqlSession {
             resource_group: Arc::default(),
             stage: Mutex::new(Stage::Accepted(channel)),
             wire: Wire::default(),
+        }
+    }
+
+    /// # Safety
+    /// The caller must be the session's owner.
+    unsafe fn with_socket(&self, action: impl FnOnce(RawFd)) {
+        let stage = *self.stage.lock();
+        if let Stage::Open(Objects { thd, .. }) = stage {
+            // SAFETY: only the owner frees the THD.
+            unsafe { while_open(&self.server.api, thd, action) };
         }
     }
 

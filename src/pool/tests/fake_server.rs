@@ -307,7 +307,7 @@ enum Step {
 struct FakeSession(Arc<Client>, Arc<Machine>);
 
 impl Session for FakeSession {
-    fn serve(&self, task: Task) -> Outcome {
+    fn serve(&mut self, task: Task) -> Outcome {
         let FakeSession(client, machine) = self;
         let step = match client.update(|dialogue| client.next_step(dialogue, task)) {
             Step::Run(statement) => client.run(statement),
@@ -341,7 +341,7 @@ impl Session for FakeSession {
         })
     }
 
-    fn read_ahead(&self) -> Option<u32> {
+    fn read_ahead(&mut self) -> Option<u32> {
         let mut dialogue = self.0.dialogue.lock();
         assert!(
             !(dialogue.is_served || dialogue.is_closed || self.0.has_reply.load(SeqCst)),
@@ -351,25 +351,30 @@ impl Session for FakeSession {
         None
     }
 
-    fn send_reply(&self, _: RawFd) -> bool {
-        assert!(self.0.has_reply.load(SeqCst), "asked for a reply twice");
-        self.0.update(|dialogue| {
-            let is_held = std::mem::take(&mut dialogue.is_socket_full);
-            self.0.answer_unless(is_held, dialogue);
-            !is_held
-        })
+    fn park(&mut self, arm: &mut dyn FnMut(RawFd)) {
+        let is_sent = !self.0.has_reply.load(SeqCst)
+            || self.0.update(|dialogue| {
+                let is_held = std::mem::take(&mut dialogue.is_socket_full);
+                self.0.answer_unless(is_held, dialogue);
+                !is_held
+            });
+        if is_sent {
+            arm(self.0.number);
+        }
     }
 
-    fn with_socket(&self, arm: &mut dyn FnMut(RawFd)) {
-        arm(self.0.number);
+    fn view(&self) -> Arc<dyn SessionView> {
+        self.0.clone()
     }
+}
 
+impl SessionView for Client {
     fn is_resident(&self) -> bool {
         false
     }
 
     fn id(&self) -> u64 {
-        self.0.number as u64
+        self.number as u64
     }
 }
 

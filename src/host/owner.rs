@@ -1,0 +1,183 @@
+//! The one value through which the pool can call the server for a client. Whatever safe code does
+//! with it, the server sees its calls one at a time and in an order that it allows.
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use crate::pool::{Outcome, Session, SessionView, Task};
+
+/// A client of one family. The server keeps pointers to it until it has closed.
+pub trait Client: SessionView + 'static {
+    /// # Safety
+    /// No other thread may be in one of these three functions, and `Task::Login` is for the first
+    /// call only. None may follow `Outcome::Closed`.
+    unsafe fn serve(&self, task: Task) -> Outcome;
+    /// # Safety
+    /// As for `serve`, whose last outcome must have been `Outcome::Idle`.
+    unsafe fn read_ahead(&self) -> Option<u32>;
+    /// # Safety
+    /// As for `read_ahead`.
+    unsafe fn park(&self, arm: &mut dyn FnMut(RawFd));
+    /// Whether the server has resumed the suspended command. True once for each time.
+    fn take_resume(&self) -> bool {
+        true
+    }
+    fn prefetch(&self);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Accepted,
+    /// Seen only after a panic.
+    Serving,
+    Idle,
+    Suspended,
+    Closed,
+}
+
+pub struct Owner<C> {
+    client: Arc<C>,
+    stage: Stage,
+}
+
+impl<C: Client> Owner<C> {
+    pub fn of(client: C) -> Box<dyn Session> {
+        Box::new(Self {
+            client: Arc::new(client),
+            stage: Stage::Accepted,
+        })
+    }
+}
+
+impl<C: Client> Session for Owner<C> {
+    fn serve(&mut self, task: Task) -> Outcome {
+        let task = match (self.stage, task) {
+            (Stage::Closed, _) => return Outcome::Closed,
+            (Stage::Suspended, _) if !self.client.take_resume() => return Outcome::Suspended,
+            (Stage::Accepted, _) => Task::Login,
+            (Stage::Idle, Task::Expire) => Task::Expire,
+            _ => Task::Request,
+        };
+        self.stage = Stage::Serving;
+        // SAFETY: this is the client's only owner, and the stage has chosen the task.
+        let outcome = unsafe { self.client.serve(task) };
+        self.stage = match outcome {
+            Outcome::Idle(_) => Stage::Idle,
+            Outcome::Suspended => Stage::Suspended,
+            Outcome::Closed => Stage::Closed,
+        };
+        outcome
+    }
+
+    fn prefetch(&self) {
+        self.client.prefetch();
+    }
+
+    fn read_ahead(&mut self) -> Option<u32> {
+        // SAFETY: this is the only owner, and the client is idle.
+        (self.stage == Stage::Idle).then(|| unsafe { self.client.read_ahead() })?
+    }
+
+    fn park(&mut self, arm: &mut dyn FnMut(RawFd)) {
+        if self.stage == Stage::Idle {
+            // SAFETY: this is the only owner, and the client is idle.
+            unsafe { self.client.park(arm) };
+        }
+    }
+
+    fn view(&self) -> Arc<dyn SessionView> {
+        self.client.clone()
+    }
+}
+
+impl<C> Drop for Owner<C> {
+    fn drop(&mut self) {
+        if self.stage != Stage::Closed {
+            // The server may still follow its pointers.
+            std::mem::forget(self.client.clone());
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    /// Suspends at its login, and closes at its next call.
+    #[derive(Default)]
+    struct Recorder {
+        tasks: Mutex<Vec<Task>>,
+        is_resumed: AtomicBool,
+    }
+
+    impl SessionView for Recorder {
+        fn is_resident(&self) -> bool {
+            false
+        }
+
+        fn id(&self) -> u64 {
+            0
+        }
+    }
+
+    impl Client for Recorder {
+        unsafe fn serve(&self, task: Task) -> Outcome {
+            self.tasks.lock().push(task);
+            match task {
+                Task::Login => Outcome::Suspended,
+                _ => Outcome::Closed,
+            }
+        }
+
+        unsafe fn read_ahead(&self) -> Option<u32> {
+            panic!("it is never idle")
+        }
+
+        unsafe fn park(&self, _: &mut dyn FnMut(RawFd)) {
+            panic!("it is never idle")
+        }
+
+        fn take_resume(&self) -> bool {
+            self.is_resumed.swap(false, Relaxed)
+        }
+
+        fn prefetch(&self) {}
+    }
+
+    fn owner() -> (Owner<Recorder>, Arc<Recorder>) {
+        let (client, stage) = (Arc::new(Recorder::default()), Stage::Accepted);
+        let same = client.clone();
+        (Owner { client, stage }, same)
+    }
+
+    #[test]
+    fn calls_in_a_wrong_order_do_not_reach_the_server() {
+        let (mut owner, client) = owner();
+        let misuse = |owner: &mut Owner<Recorder>| {
+            for task in [Task::Expire, Task::Login, Task::Request] {
+                owner.read_ahead();
+                owner.park(&mut |_| {});
+                owner.serve(task);
+            }
+        };
+        misuse(&mut owner);
+        assert_eq!(*client.tasks.lock(), [Task::Login]);
+        client.is_resumed.store(true, Relaxed);
+        misuse(&mut owner);
+        assert_eq!(*client.tasks.lock(), [Task::Login, Task::Request]);
+        drop(owner);
+        assert_eq!(Arc::strong_count(&client), 1);
+    }
+
+    #[test]
+    fn an_open_client_outlives_its_owner() {
+        let (mut owner, client) = owner();
+        owner.serve(Task::Login);
+        drop(owner);
+        assert_eq!(Arc::strong_count(&client), 2);
+    }
+}
