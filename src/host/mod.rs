@@ -7,6 +7,7 @@ pub(crate) mod mariadb;
 pub(crate) mod mysql;
 mod owner;
 mod scan;
+mod servers_status;
 mod show;
 mod symbols;
 mod threads;

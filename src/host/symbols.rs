@@ -1,8 +1,11 @@
 //! Finds the server's symbols at run time, so that one library loads into every server and
 //! can say what is missing.
 
-use std::ffi::{CStr, c_void};
-use std::ptr::NonNull;
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{NonNull, null_mut};
+
+/// `dladdr1`'s request for the ELF symbol.
+const RTLD_DL_SYMENT: c_int = 1;
 
 pub fn address(name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: `name` is a C string.
@@ -15,6 +18,21 @@ pub unsafe fn lookup<T: Copy>(name: &CStr) -> Option<T> {
     const { assert!(size_of::<T>() == size_of::<*mut c_void>()) };
     // SAFETY: the sizes agree, the address is not null, and the caller vouches for the type.
     address(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
+}
+
+/// As many items as fit in the symbol's ELF size, so that no search can run past it.
+///
+/// # Safety
+/// The symbol must be an array of `T` that no longer changes.
+pub unsafe fn array<T>(name: &CStr) -> Option<&'static [T]> {
+    let (start, mut symbol) = (address(name)?.as_ptr(), null_mut());
+    // SAFETY: the loader fills in both results, and the caller vouches for the type.
+    unsafe {
+        libc::dladdr1(start, &mut std::mem::zeroed(), &mut symbol, RTLD_DL_SYMENT);
+        let bytes = symbol.cast::<libc::Elf64_Sym>().as_ref()?.st_size as usize;
+        let length = bytes / size_of::<T>();
+        Some(std::slice::from_raw_parts(start.cast(), length))
+    }
 }
 
 pub fn missing(names: &[&CStr]) -> String {

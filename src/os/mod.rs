@@ -1,6 +1,7 @@
 //! Linux behind the pool's `System` trait.
 
 mod epoll;
+mod errno;
 mod heap;
 mod openssl;
 mod placement;
@@ -12,6 +13,7 @@ mod timer;
 use std::io;
 use std::time::Instant;
 
+pub use errno::set_errno;
 pub use heap::heap_bytes;
 pub use openssl::forget_tls_errors;
 pub use placement::{Placement, StandIn};

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::R
 use crate::host::Thd;
 use crate::host::abi::MariaDbStatus;
 use crate::host::symbols::{lookup, symbols};
-use crate::host::wire::{Dialect, Names};
+use crate::host::wire::{AllocatorNames, Dialect, Names};
 
 pub const COM_BINLOG_DUMP: c_int = 18;
 pub const OPTION_NOT_AUTOCOMMIT: i64 = 1 << 19;
@@ -19,6 +19,7 @@ const POOL_OF_THREADS: u64 = 2;
 
 pub const VIO: Dialect = Dialect {
     errno: c"vio_errno",
+    is_connected: c"vio_is_connected",
     plain: Names {
         read: c"vio_read",
         write: c"vio_write",
@@ -29,8 +30,13 @@ pub const VIO: Dialect = Dialect {
         write: c"vio_ssl_write",
         close: Some(c"vio_ssl_close"),
     },
-    tls_object_within: 17,
     is_instrument_enabled: 4,
+    allocator: AllocatorNames {
+        allocate: c"my_malloc",
+        free: c"my_free",
+        size_is_back: 2,
+    },
+    has_irrevocable_changes: c"thd_non_transactional_update",
 };
 
 /// The server's `scheduler_functions`. It skips null callbacks, except `add_connection` and `resume`.
@@ -137,6 +143,7 @@ symbols! {
         time_out: unsafe extern "C" fn(*const Connection) = c"_Z18tp_timeout_handlerP13TP_connection",
         /// Shuts down the reading half of a THD's socket.
         hang_up: unsafe extern "C" fn(Thd) = c"_Z22post_kill_notificationP3THD",
+        is_alive: unsafe extern "C" fn(Thd) -> bool = c"_Z23thd_is_connection_aliveP3THD",
         turn_away: unsafe extern "C" fn(*mut Connect, error: c_uint) = c"_ZN7CONNECT16close_and_deleteEj",
         is_stopping: &'static AtomicBool = c"abort_loop",
         /// Null unless the server accepts TLS.
@@ -162,8 +169,6 @@ symbols! {
         max_size: &'static AtomicU32 = c"threadpool_max_size",
         cpus: unsafe extern "C" fn() -> c_int = c"my_getncpus",
 
-        /// The address of a list of `MariaDbStatus`.
-        built_in_status: usize = c"status_vars",
         add_status: unsafe extern "C" fn(*const MariaDbStatus) -> c_int = c"_Z15add_status_varsP17st_mysql_show_var",
         remove_status: unsafe extern "C" fn(*const MariaDbStatus) = c"_Z18remove_status_varsP17st_mysql_show_var",
     }

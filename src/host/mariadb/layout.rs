@@ -2,21 +2,19 @@
 //! differs between builds. It watches the server's own functions work on a dummy THD.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::api::*;
-use crate::host::Thd;
-use crate::host::symbols::address;
+use crate::host::symbols::{address, array, lookup};
 use crate::host::wire::Vio;
+use crate::host::{Thd, servers_status};
 use crate::pool::Priority;
 
 /// Several times the size of a real THD.
 const DUMMY_BYTES: usize = 128 * 1024;
 const WORD: usize = size_of::<usize>();
-/// `dladdr1`'s request for the ELF symbol.
-const RTLD_DL_SYMENT: c_int = 1;
 
 thread_local! {
     /// What the last probe that the server called was given.
@@ -37,6 +35,7 @@ pub struct Layout {
     async_state: usize,
     priority: usize,
     vio: usize,
+    status: Option<usize>,
 }
 
 impl Layout {
@@ -53,6 +52,7 @@ impl Layout {
                 .ok_or_else(|| differs("THD (asynchronous commit)"))?,
             priority: find_priority(api).ok_or_else(|| differs("thread_pool_priority"))?,
             vio: find_vio(api).ok_or_else(|| differs("THD (socket)"))?,
+            status: find_status(),
         };
         check_timeout_handler(api).ok_or_else(|| differs("TP_connection (fields)"))?;
         Ok((layout, built_in))
@@ -75,6 +75,11 @@ impl Layout {
     pub unsafe fn vio(&self, thd: Thd) -> Vio {
         // SAFETY: an aligned field that only the session itself changes.
         unsafe { *thd.byte_add(self.vio).cast() }
+    }
+
+    /// The session's block of status counters.
+    pub fn status(&self, thd: Thd) -> Option<*const c_void> {
+        Some(thd.wrapping_byte_add(self.status?))
     }
 
     /// # Safety
@@ -134,15 +139,8 @@ fn check_vtable() -> Option<()> {
         c"_ZN21TP_connection_generic10wait_beginEi",
         c"_ZN21TP_connection_generic8wait_endEv",
     ];
-    let vtable = address(c"_ZTV21TP_connection_generic")?.as_ptr();
-    let mut symbol: *mut c_void = null_mut();
-    // SAFETY: the loader fills in both results; the table is read only within its ELF size.
-    let words = unsafe {
-        let mut info = std::mem::zeroed();
-        libc::dladdr1(vtable, &mut info, &mut symbol, RTLD_DL_SYMENT);
-        let bytes = symbol.cast::<libc::Elf64_Sym>().as_ref()?.st_size as usize;
-        std::slice::from_raw_parts(vtable.cast::<*mut c_void>(), bytes / WORD)
-    };
+    // SAFETY: a vtable is an array of words.
+    let words = unsafe { array::<*mut c_void>(c"_ZTV21TP_connection_generic") }?;
     // The functions follow an offset and the type information.
     let expected = SLOTS
         .into_iter()
@@ -236,6 +234,18 @@ fn find_vio(api: &Api) -> Option<usize> {
         is_found
     })?;
     Some(index * WORD)
+}
+
+/// The server says where a counter lies in its block, and counting shows where in the THD.
+fn find_status() -> Option<usize> {
+    let dummy = Dummy::new();
+    // SAFETY: it adds to one word of the THD.
+    unsafe {
+        lookup::<unsafe extern "C" fn(Thd, usize)>(c"thd_increment_bytes_received")?(dummy.thd(), 1)
+    };
+    let in_thd = WORD * dummy.0.iter().position(|word| word.get() == 1)?;
+    let (_, counter) = servers_status::variables().find(|(name, _)| *name == c"Bytes_received")?;
+    in_thd.checked_sub(counter.value.addr())
 }
 
 fn find_priority(api: &Api) -> Option<usize> {

@@ -16,8 +16,8 @@ use super::api::*;
 use crate::host::owner::Client;
 use crate::host::variables::session_priority;
 use crate::host::wire::{Wire, watch_login};
-use crate::host::{Thd, bytes_at, guard};
-use crate::os::{forget_tls_errors, prefetch};
+use crate::host::{Thd, bytes_at, guard, with_pool};
+use crate::os::{forget_tls_errors, prefetch, set_errno};
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, SessionView, Task};
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
@@ -85,8 +85,23 @@ impl MariaDbSession {
     /// Shutdown kills the listed sessions once, and may have done so before this one was listed.
     fn hang_up_if_stopping(&self) {
         if self.server.api.is_stopping.load(Relaxed) {
-            // SAFETY: the socket is open, since only `serve` closes it.
-            unsafe { libc::shutdown(self.socket, libc::SHUT_RD) };
+            // SAFETY: the socket is open. Before the login nobody else knows it.
+            self.wire
+                .while_open(|| unsafe { libc::shutdown(self.socket, libc::SHUT_RD) });
+        }
+    }
+
+    /// # Safety
+    /// The calling thread must just have logged the session in.
+    unsafe fn connect_wire(&self) {
+        let MariaDb { api, layout, .. } = self.server;
+        let (thd, handle) = (self.connection.thd.load(Relaxed), self.handle.clone());
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.wire
+                .connect(thd, layout.vio(thd), layout.status(thd), &VIO);
+            let wake = move || _ = with_pool(|pool| pool.kill(&handle));
+            self.wire.watch_for_close(wake, || (api.is_alive)(thd));
         }
     }
 
@@ -139,31 +154,34 @@ impl Client for MariaDbSession {
             // SAFETY: the session is logged in and ours. The call below then closes it, or runs
             // the command that arrived just in time.
             Task::Expire => unsafe { (api.time_out)(self.as_connection()) },
+            // SAFETY: the caller's promise.
+            Task::Request if self.wire.is_due_for_rehearsal() => _ = unsafe { self.read_ahead() },
             Task::Request => {}
         }
+        set_errno(0);
         let outcome = self.wire.serve(|| {
             // SAFETY: the session is ours, not closed, and does not move.
             unsafe { (api.serve)(self.as_connection()) };
             self.outcome.lock().take().unwrap_or(Outcome::Suspended)
         });
         if task == Task::Login && matches!(outcome, Outcome::Idle(_)) {
-            self.hang_up_if_stopping();
-            let thd = self.connection.thd.load(Relaxed);
             // SAFETY: the session has logged in, and is still ours.
-            unsafe { self.wire.connect(self.server.layout.vio(thd), &VIO) };
+            unsafe { self.connect_wire() };
+            self.hang_up_if_stopping();
         }
         outcome
     }
 
     unsafe fn read_ahead(&self) -> Option<u32> {
-        self.wire.read_ahead(self.socket)
+        self.wire.while_open(|| self.wire.read_ahead(self.socket))?
     }
 
-    /// KILL only shuts the socket down, so it stays ours until we are served again.
     unsafe fn park(&self, arm: &mut dyn FnMut(RawFd)) {
-        if self.wire.send_reply(self.socket) {
-            arm(self.socket);
-        }
+        self.wire.while_open(|| {
+            if self.wire.send_reply(self.socket) {
+                arm(self.socket);
+            }
+        });
     }
 
     fn take_resume(&self) -> bool {

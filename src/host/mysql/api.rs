@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
 use crate::host::Thd;
 use crate::host::symbols::symbols;
-use crate::host::wire::{Dialect, Names};
+use crate::host::wire::{AllocatorNames, Dialect, Names};
 
 /// An accepted client that has no THD yet.
 pub type Channel = *mut c_void;
@@ -14,6 +14,7 @@ pub type Psi = *mut c_void;
 
 pub const VIO: Dialect = Dialect {
     errno: c"_Z9vio_errnoP3Vio",
+    is_connected: c"_Z16vio_is_connectedP3Vio",
     plain: Names {
         read: c"_Z8vio_readP3VioPhm",
         write: c"_Z9vio_writeP3VioPKhm",
@@ -24,8 +25,13 @@ pub const VIO: Dialect = Dialect {
         write: c"_Z13vio_ssl_writeP3VioPKhm",
         close: None,
     },
-    tls_object_within: 14,
     is_instrument_enabled: 0,
+    allocator: AllocatorNames {
+        allocate: c"_Z9my_mallocjmi",
+        free: c"_Z7my_freePv",
+        size_is_back: 3,
+    },
+    has_irrevocable_changes: c"_Z28thd_non_transactional_updatePK3THD",
 };
 
 pub const KILL_CONNECTION: c_int = 1053;

@@ -3,14 +3,16 @@
 //! That is too late to refuse the server, so the pool runs without any that it cannot find, and
 //! logs what is lost.
 
-use std::ffi::c_uint;
+use std::ffi::{c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use super::api::Api;
 use super::idle::IdleWait;
+use super::memory::MemoryCounter;
 use crate::host::Thd;
 use crate::host::log::{self, Level};
+use crate::host::symbols::lookup;
 use crate::host::wire::Vio;
 
 const COM_CONNECT: c_uint = 11;
@@ -24,17 +26,23 @@ const MDL_SEED: usize = 0x158;
 /// More than any series has; an unknown one matches no lock.
 const MDL_NAMESPACES: i32 = 20;
 
-/// Offsets in the public `NET`: its socket, the bytes unpacked but not yet read, and a flag.
+/// Offsets in the public `NET`: its socket, the bytes unpacked but not yet read, the number of
+/// the next packet, and a flag.
 const NET_SOCKET: usize = 0x28;
 const NET_UNREAD: usize = 0x30;
+const NET_SEQUENCE: usize = 0x60;
 const NET_READING: usize = 0x80;
+
+type StatusOf = unsafe extern "C" fn(Thd, is_aggregated: *mut bool) -> *const c_void;
 
 pub struct Layout {
     pub thd_size: usize,
     net: Option<usize>,
     command: Option<usize>,
     mdl_context: Option<usize>,
+    status: Option<usize>,
     pub idle_wait: Option<IdleWait>,
+    pub memory: Option<MemoryCounter>,
 }
 
 impl Layout {
@@ -81,6 +89,13 @@ impl Layout {
 
         // SAFETY: the caller's promise.
         let idle_wait = net.and_then(|net| unsafe { IdleWait::find(thd, size, net) });
+        // SAFETY: as above.
+        let memory = unsafe { MemoryCounter::find(thd, size) };
+        // SAFETY: the type is that of the mangled name, and the function only reads the THD.
+        let status = unsafe {
+            lookup::<StatusOf>(c"_Z18get_thd_status_varP3THDPb").map(|it| it(thd, &mut false))
+        };
+        let status = status.map(|block| block.addr().wrapping_sub(thd.addr()));
 
         for (is_found, loss) in [
             (
@@ -99,6 +114,10 @@ impl Layout {
                 idle_wait.is_some(),
                 "performance_schema records no idle wait between commands",
             ),
+            (
+                memory.is_some(),
+                "an idle session's last peak counts against global_connection_memory_limit",
+            ),
         ] {
             if !is_found {
                 log::write(
@@ -112,7 +131,25 @@ impl Layout {
             net,
             command,
             mdl_context,
+            status: status.filter(|&offset| offset < size),
             idle_wait,
+            memory,
+        }
+    }
+
+    /// The session's block of status counters.
+    pub fn status(&self, thd: Thd) -> Option<*const c_void> {
+        Some(thd.wrapping_byte_add(self.status?))
+    }
+
+    /// A client takes an error that no command asked for only as packet 0.
+    ///
+    /// # Safety
+    /// The THD must be attached to the calling thread, and between two commands.
+    pub unsafe fn restart_sequence(&self, thd: Thd) {
+        if let Some(net) = self.net {
+            // SAFETY: a field that only the session's own thread uses, set as `do_command` does.
+            unsafe { thd.byte_add(net + NET_SEQUENCE).cast::<u32>().write(0) };
         }
     }
 

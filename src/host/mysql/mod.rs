@@ -3,6 +3,7 @@
 mod api;
 mod idle;
 mod layout;
+mod memory;
 mod session;
 mod tables;
 mod thread;

@@ -21,7 +21,7 @@ use crate::host::owner::Client;
 use crate::host::variables::session_priority;
 use crate::host::wire::{Wire, watch_login};
 use crate::host::{Thd, bytes_at};
-use crate::os::{forget_tls_errors, prefetch};
+use crate::os::{forget_tls_errors, prefetch, set_errno};
 use crate::pool::{Handle, Idle, Outcome, SECOND, SessionView, Task};
 
 #[derive(Clone, Copy)]
@@ -60,16 +60,27 @@ struct Attached<'a> {
 
 impl Client for MySqlSession {
     unsafe fn serve(&self, task: Task) -> Outcome {
-        forget_tls_errors();
-        let stage = *self.stage.lock();
-        match (stage, task) {
-            (Stage::Accepted(channel), _) => {
-                self.open(channel).map_or(Outcome::Closed, Attached::log_in)
-            }
-            (Stage::Open(objects), Task::Expire) => self.attach(objects).expire(),
-            (Stage::Open(objects), _) => self.wire.serve(|| self.attach(objects).run_commands()),
-            (Stage::Closed, _) => Outcome::Closed,
+        if task == Task::Request && self.wire.is_due_for_rehearsal() {
+            // SAFETY: the caller's promise.
+            unsafe { self.read_ahead() };
         }
+        forget_tls_errors();
+        set_errno(0);
+        let stage = *self.stage.lock();
+        let objects = match stage {
+            Stage::Accepted(channel) => {
+                return self.open(channel).map_or(Outcome::Closed, Attached::log_in);
+            }
+            Stage::Open(objects) => objects,
+            Stage::Closed => return Outcome::Closed,
+        };
+        // SAFETY: the caller's promise.
+        let has_expired = task == Task::Expire && unsafe { self.is_silent() };
+        // The server then tells the client, logs it and counts it as it does for its own threads.
+        if has_expired && !self.wire.time_out_next_read() {
+            return self.attach(objects).expire();
+        }
+        self.wire.serve(|| self.attach(objects).run_commands())
     }
 
     unsafe fn read_ahead(&self) -> Option<u32> {
@@ -137,6 +148,24 @@ impl MySqlSession {
             // SAFETY: only the owner frees the THD.
             unsafe { while_open(&self.server.api, thd, action) };
         }
+    }
+
+    /// Whether the session is not killed, and its client has sent nothing.
+    ///
+    /// # Safety
+    /// The caller must be the session's owner.
+    unsafe fn is_silent(&self) -> bool {
+        let mut is_silent = false;
+        let at_once = Timespec::default();
+        // SAFETY: the caller's promise, and `with_socket` keeps the socket open.
+        unsafe {
+            self.with_socket(|socket| {
+                let socket = BorrowedFd::borrow_raw(socket);
+                is_silent =
+                    poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&at_once)) != Ok(1);
+            });
+        }
+        is_silent
     }
 
     /// Makes the THD. On failure the server has already told the client.
@@ -212,23 +241,18 @@ impl Attached<'_> {
     fn log_in(self) -> Outcome {
         let api = self.api;
         watch_login();
-        // Shutdown kills the listed sessions once, and may have done so before this one was listed.
-        let is_stopping = api.is_stopping.load(Relaxed) != 0;
-        if is_stopping || !self.authenticate() {
+        if self.is_stopping() || !self.authenticate() {
             // SAFETY: only a counter.
             unsafe { (api.count_aborted_connect)() };
             return self.close(0);
         }
-        if let Some(layout) = self.session.server.layout.get() {
+        if let Some(layout) = self.layout() {
+            let (thd, wire) = (self.objects.thd, &self.session.wire);
             // SAFETY: attached, and logged in.
-            unsafe {
-                self.session
-                    .wire
-                    .connect(layout.vio(self.objects.thd), &VIO)
-            };
+            unsafe { wire.connect(thd, layout.vio(thd), layout.status(thd), &VIO) };
         }
         if self.is_alive() && !self.has_buffered_input() {
-            self.detach()
+            self.rest()
         } else {
             self.run_commands()
         }
@@ -267,22 +291,50 @@ impl Attached<'_> {
                     (api.set_reading)(thd, 0);
                     (api.do_command)(thd)
                 };
-            if must_close || !self.is_alive() {
+            if must_close || !self.is_alive() || self.is_stopping() {
                 return self.log_out(0);
             }
             if !self.has_buffered_input() {
-                return self.detach();
+                return self.rest();
             }
         }
     }
 
+    /// For a socket whose reads we cannot make time out.
     fn expire(self) -> Outcome {
-        if !self.is_alive() || self.has_unread_input() {
-            return self.run_commands();
+        let thd = self.objects.thd;
+        // SAFETY: attached, and between two commands.
+        unsafe {
+            self.layout().inspect(|it| it.restart_sequence(thd));
+            (self.api.set_killed)(thd);
         }
-        // SAFETY: attached.
-        unsafe { (self.api.set_killed)(self.objects.thd) };
         self.log_out(ER_CLIENT_INTERACTION_TIMEOUT)
+    }
+
+    /// What `do_command` does before it waits for the client.
+    fn rest(self) -> Outcome {
+        let thd = self.objects.thd;
+        // SAFETY: attached, and between two commands.
+        unsafe {
+            if let Some(layout) = self.layout()
+                && let Some(memory) = layout.memory.as_ref().filter(|it| !it.settle(thd))
+            {
+                layout.restart_sequence(thd);
+                memory.send_error(thd);
+                return self.log_out(0);
+            }
+        }
+        self.detach()
+    }
+
+    /// Shutdown marks the listed sessions killed once, and later closes their sockets with no
+    /// callback. A new session misses the mark, and a reset or a change of user erases it.
+    fn is_stopping(&self) -> bool {
+        self.api.is_stopping.load(Relaxed) != 0
+    }
+
+    fn layout(&self) -> Option<&'static Layout> {
+        self.session.server.layout.get()
     }
 
     fn is_alive(&self) -> bool {
@@ -292,24 +344,12 @@ impl Attached<'_> {
 
     /// Input that TLS has decrypted, or compression has unpacked, never shows on the socket.
     fn has_buffered_input(&self) -> bool {
-        let (thd, layout) = (self.objects.thd, self.session.server.layout.get());
+        let (thd, layout) = (self.objects.thd, self.layout());
         // SAFETY: attached.
         unsafe {
             (self.api.has_buffered_input)(thd) != 0
                 || layout.is_some_and(|it| it.has_unpacked_input(thd))
         }
-    }
-
-    fn has_unread_input(&self) -> bool {
-        let mut is_ready = true;
-        self.with_socket(|socket| {
-            let at_once = Timespec {
-                tv_sec: 0,
-                tv_nsec: 0,
-            };
-            is_ready = poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&at_once)) == Ok(1);
-        });
-        is_ready
     }
 
     fn account_name(&self) -> &[u8] {
@@ -330,12 +370,12 @@ impl Attached<'_> {
     }
 
     fn idle_wait(&self) -> Option<&IdleWait> {
-        self.session.server.layout.get()?.idle_wait.as_ref()
+        self.layout()?.idle_wait.as_ref()
     }
 
     fn detach(self) -> Outcome {
         let (api, thd) = (self.api, self.objects.thd);
-        let layout = self.session.server.layout.get();
+        let layout = self.layout();
         // SAFETY: attached until `reset_globals`, and ours with its instrument current after that.
         unsafe {
             let (priority, tickets) = session_priority(thd, None, || self.account_name());

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::ptr::null;
 
 use super::vio::{Functions, Socket, Vio};
-use super::{ORIGINALS, Wire};
+use super::{ORIGINALS, Wire, closing};
 use crate::host::{bytes_at, guard};
 
 thread_local! {
@@ -20,11 +20,7 @@ pub struct Lent;
 impl Lent {
     pub fn new(wire: &Wire, socket: &Socket) -> Self {
         CURRENT.set(wire);
-        socket.point_to(if socket.is_tls() {
-            hooks::<true>()
-        } else {
-            hooks::<false>()
-        });
+        socket.point_to(hooks_for(socket));
         Self
     }
 
@@ -39,11 +35,20 @@ impl Drop for Lent {
     }
 }
 
+pub fn hooks_for(socket: &Socket) -> Functions {
+    if socket.is_tls {
+        hooks::<true>()
+    } else {
+        hooks::<false>()
+    }
+}
+
 /// A set for each kind, since a copy of a `Vio` has no wire to say which it is.
 fn hooks<const IS_TLS: bool>() -> Functions {
     Functions {
         read: read::<IS_TLS>,
         write: write::<IS_TLS>,
+        is_connected: is_connected::<IS_TLS>,
         close: Some(close::<IS_TLS>),
     }
 }
@@ -77,8 +82,17 @@ unsafe extern "C" fn write<const IS_TLS: bool>(vio: Vio, start: *const u8, lengt
     }
 }
 
+/// The server takes unread input for a sign of life, even after the client has closed its socket.
+unsafe extern "C" fn is_connected<const IS_TLS: bool>(vio: Vio) -> bool {
+    if_current(vio, |wire| Some(wire.has_unread_input())) == Some(true)
+        // SAFETY: the `Vio` had that function.
+        || original(IS_TLS).is_some_and(|it| unsafe { (it.is_connected)(vio) })
+}
+
+/// Unlike the others, this one stays for the life of the socket.
 unsafe extern "C" fn close<const IS_TLS: bool>(vio: Vio) -> c_int {
     if_current(vio, |wire| Some(wire.flush()));
+    guard(|| closing::announce(vio));
     // SAFETY: the `Vio` had that function.
     (original(IS_TLS).and_then(|it| it.close)).map_or(-1, |close| unsafe { close(vio) })
 }

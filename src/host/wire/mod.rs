@@ -1,20 +1,31 @@
 //! Lets the pool read a request before the server runs it, and send the reply afterwards.
 
+mod allocation;
+mod closing;
 mod hooks;
 mod packets;
+mod rehearsal;
+mod tally;
 mod tls;
 mod vio;
 
+use std::ffi::c_void;
 use std::io;
 use std::mem::{MaybeUninit, take};
 use std::os::fd::RawFd;
-use std::sync::OnceLock;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::Thd;
 use super::log::{self, Level};
+use crate::os::set_errno;
 use crate::pool::{Idle, Outcome};
+pub use allocation::AllocatorNames;
+use closing::Watch;
 use hooks::Lent;
+use tally::{Counts, Tally};
 pub use tls::watch_login;
 pub use vio::{Dialect, Names, Vio};
 use vio::{Originals, Socket};
@@ -39,6 +50,9 @@ enum Stuck {
 pub struct Wire {
     /// Unset until the login, and for good if we do not know its kind.
     socket: OnceLock<Socket>,
+    /// Without it no reply is held.
+    tally: OnceLock<Tally>,
+    watch: OnceLock<Arc<Watch>>,
     buffers: Mutex<Buffers>,
 }
 
@@ -47,39 +61,96 @@ pub struct Wire {
 struct Buffers {
     input: Vec<u8>,
     input_taken: usize,
-    /// The input starts with a statement whose reply has not begun.
-    may_hold: bool,
+    /// From before the statement with which the input starts, until its reply begins.
+    counts: Option<Counts>,
     reply: Vec<u8>,
     /// How the request ended whose reply that is.
     idle: Option<Idle>,
     /// Some bytes are lost, so the server must close the session.
     is_broken: bool,
+    /// The next read fails as if it had waited for `wait_timeout`.
+    has_timed_out: bool,
 }
 
 impl Buffers {
     fn unread(&self) -> &[u8] {
         &self.input[self.input_taken..]
     }
+
+    fn are_in_use(&self) -> bool {
+        !self.input.is_empty() || !self.reply.is_empty() || self.is_broken || self.has_timed_out
+    }
 }
 
 impl Wire {
     /// # Safety
-    /// `vio` must be null or that of this session, which the calling thread has logged in since
-    /// `watch_login`. The wire must not be used after the session has closed.
-    pub unsafe fn connect(&self, vio: Vio, dialect: &'static Dialect) {
-        let originals = ORIGINALS.get_or_init(|| {
-            Originals::resolve(dialect).or_else(|| {
-                let loss = "this build does not export its socket functions, so thread_pool_batch_size has no effect";
-                log::write(Level::Warning, loss);
-                None
-            })
-        });
-        if let Some(originals) = originals.as_ref().filter(|_| !vio.is_null())
-            // SAFETY: the caller's promise.
-            && let Some(socket) = unsafe { Socket::of(vio, originals) }
-        {
-            self.socket.get_or_init(|| socket);
+    /// The calling thread must have logged this session in since `watch_login`. `vio` must be null
+    /// or the THD's, and `status` its block of counters. The wire must not be used after the
+    /// session has closed.
+    pub unsafe fn connect(
+        &self,
+        thd: Thd,
+        vio: Vio,
+        status: Option<*const c_void>,
+        dialect: &'static Dialect,
+    ) {
+        let originals = ORIGINALS.get_or_init(|| Originals::resolve(dialect));
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(originals) = originals.as_ref().filter(|_| !vio.is_null())
+                && let Some(socket) = Socket::of(vio, originals)
+            {
+                self.socket.get_or_init(|| socket);
+            }
+            if let Some(tally) = status.and_then(|status| Tally::of(thd, status, dialect)) {
+                self.tally.get_or_init(|| tally);
+            }
         }
+        if originals.is_none() || self.tally.get().is_none() {
+            static FIRST: Once = Once::new();
+            let loss = "this build's sockets or counters are not as expected, so thread_pool_batch_size has no effect";
+            FIRST.call_once(|| log::write(Level::Warning, loss));
+        }
+    }
+
+    /// From now on `on_close` is called before any thread closes the socket. The server marks a
+    /// session killed before that, so `is_alive` shows a close that has begun already.
+    pub fn watch_for_close(
+        &self,
+        on_close: impl Fn() + Send + Sync + 'static,
+        is_alive: impl FnOnce() -> bool,
+    ) {
+        let Some(socket) = self.socket.get() else {
+            return;
+        };
+        self.watch
+            .get_or_init(|| Watch::start(socket.vio, Box::new(on_close)));
+        fence(SeqCst);
+        socket.point_close_to(hooks::hooks_for(socket));
+        fence(SeqCst);
+        if !is_alive() {
+            closing::announce(socket.vio);
+        }
+    }
+
+    /// Runs `action` unless a watched socket has been closed, and puts off its closing meanwhile.
+    pub fn while_open<R>(&self, action: impl FnOnce() -> R) -> Option<R> {
+        match self.watch.get() {
+            Some(watch) => watch.while_open(action),
+            None => Some(action()),
+        }
+    }
+
+    /// Whether a test wants the next request read ahead, as the pool would under a backlog.
+    pub fn is_due_for_rehearsal(&self) -> bool {
+        rehearsal::is_on() && !self.buffers.lock().are_in_use()
+    }
+
+    /// Has the server's next read time out. Returns false if it cannot.
+    pub fn time_out_next_read(&self) -> bool {
+        let is_possible = self.socket.get().is_some();
+        self.buffers.lock().has_timed_out = is_possible;
+        is_possible
     }
 
     /// Returns how much it took off the socket.
@@ -90,7 +161,6 @@ impl Wire {
         let bytes = received.map_or(&[][..], |(bytes, _)| bytes);
         *self.buffers.lock() = Buffers {
             input: bytes.to_vec(),
-            may_hold: packets::is_statement(bytes),
             is_broken: received == Err(Stuck::ForGood),
             ..Buffers::default()
         };
@@ -111,9 +181,11 @@ impl Wire {
 
     /// Calls `run_commands` until nothing that was read ahead is left.
     pub fn serve(&self, mut run_commands: impl FnMut() -> Outcome) -> Outcome {
-        let buffers = self.buffers.lock();
+        let mut buffers = self.buffers.lock();
         let (has_reply, idle) = (!buffers.reply.is_empty(), buffers.idle);
-        let is_buffered = has_reply || !buffers.input.is_empty() || buffers.is_broken;
+        let is_buffered = buffers.are_in_use();
+        let may_hold = buffers.input_taken == 0 && packets::is_statement(&buffers.input);
+        buffers.counts = self.tally.get().filter(|_| may_hold).map(Tally::counts);
         drop(buffers);
         let Some(socket) = self.socket.get().filter(|_| is_buffered) else {
             return run_commands();
@@ -167,28 +239,43 @@ impl Wire {
         rest.is_empty()
     }
 
+    fn has_unread_input(&self) -> bool {
+        !self.buffers.lock().unread().is_empty()
+    }
+
     /// `None` leaves the read to the server.
     fn read(&self, space: &mut [MaybeUninit<u8>]) -> Option<isize> {
         let mut buffers = self.buffers.lock();
         let length = buffers.unread().len().min(space.len());
-        if length == 0 || buffers.is_broken {
-            drop(buffers);
-            // As if the client had hung up.
-            return (!self.flush()).then_some(0);
+        if length > 0 && !buffers.is_broken {
+            space[..length].write_copy_of_slice(&buffers.unread()[..length]);
+            buffers.input_taken += length;
+            return Some(length as isize);
         }
-        space[..length].write_copy_of_slice(&buffers.unread()[..length]);
-        buffers.input_taken += length;
-        Some(length as isize)
+        let has_timed_out = take(&mut buffers.has_timed_out);
+        drop(buffers);
+        let (result, errno) = if !self.flush() {
+            // As if the client had hung up.
+            (0, 0)
+        } else if has_timed_out {
+            (-1, libc::ETIMEDOUT)
+        } else {
+            return None;
+        };
+        set_errno(errno);
+        Some(result)
     }
 
     /// `None` leaves the write to the server.
     fn write(&self, bytes: &[u8]) -> Option<isize> {
         let mut buffers = self.buffers.lock();
-        if take(&mut buffers.may_hold)
+        if let Some((before, tally)) = buffers.counts.take().zip(self.tally.get())
             && buffers.unread().is_empty()
             && bytes.len() <= LONGEST_HELD
-            && packets::is_whole_reply(bytes)
+            && let Some(ending) = packets::ending_of(bytes)
+            && tally.has_committed_nothing(before, ending)
         {
+            rehearsal::note_held_reply();
             buffers.reply = bytes.to_vec();
             return Some(bytes.len() as isize);
         }

@@ -5,9 +5,7 @@ const COM_QUERY: u8 = 0x03;
 const COM_STMT_EXECUTE: u8 = 0x17;
 const OK: u8 = 0x00;
 const END: u8 = 0xfe;
-const ERROR: u8 = 0xff;
-/// MariaDB reports a statement's progress as an error with this number.
-const PROGRESS: [u8; 2] = [0xff; 2];
+const IN_TRANSACTION: u8 = 0x01;
 const MORE_RESULTS: u8 = 0x08;
 
 /// Other commands may stream packets that look like the end of a reply.
@@ -15,32 +13,40 @@ pub fn is_statement(request: &[u8]) -> bool {
     matches!(request, [_, _, _, 0, COM_QUERY | COM_STMT_EXECUTE, ..])
 }
 
-/// Whether a statement's first write is all of its reply. Compressed packets never are.
-pub fn is_whole_reply(mut bytes: &[u8]) -> bool {
+/// How a statement has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub has_rows: bool,
+    pub is_in_transaction: bool,
+}
+
+/// `None` unless a statement's first write is all of its reply, and no error. Compressed packets
+/// never are.
+pub fn ending_of(mut bytes: &[u8]) -> Option<Ending> {
     let mut is_first = true;
     while let [low, middle, high, _, ..] = *bytes {
         let length = u32::from_le_bytes([low, middle, high, 0]) as usize;
-        let Some((payload, rest)) = bytes[HEADER..].split_at_checked(length) else {
-            break;
-        };
+        let (payload, rest) = bytes[HEADER..].split_at_checked(length)?;
         if rest.is_empty() {
-            return ends_reply(payload, is_first);
+            return ending_in(payload, is_first);
         }
         (bytes, is_first) = (rest, false);
     }
-    false
+    None
 }
 
-fn ends_reply(payload: &[u8], is_first: bool) -> bool {
+fn ending_in(payload: &[u8], is_first: bool) -> Option<Ending> {
     let status = match payload {
-        [ERROR, rest @ ..] => return !rest.starts_with(&PROGRESS),
-        [END, _, _, status, _] => Some(*status),
+        [END, _, _, status, _] => *status,
         // A row can start with a zero too.
-        [OK, rest @ ..] if is_first => status_of_ok(rest),
-        [END, rest @ ..] => status_of_ok(rest),
-        _ => None,
+        [OK, rest @ ..] if is_first => status_of_ok(rest)?,
+        [END, rest @ ..] => status_of_ok(rest)?,
+        _ => return None,
     };
-    status.is_some_and(|status| status & MORE_RESULTS == 0)
+    (status & MORE_RESULTS == 0).then_some(Ending {
+        has_rows: !is_first,
+        is_in_transaction: status & IN_TRANSACTION != 0,
+    })
 }
 
 /// The status follows the affected rows and the last insert id.
@@ -75,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reply_ends_with_an_error_or_a_status_that_promises_no_more() {
+    fn a_reply_ends_with_a_status_that_promises_no_more() {
         for (bytes, is_whole) in [
             (packets(&[b"\0\0\0\x02\0\0\0"]), true),
             (packets(&[b"\0\0\0\x0a\0\0\0"]), false),
@@ -84,7 +90,7 @@ mod tests {
                 true,
             ),
             (packets(&[b"\0\xfc\0\0\xfe\0\0\0\0\0\0\0\0\x0a\0"]), false),
-            (packets(&[b"\xff\x28\x04#42000"]), true),
+            (packets(&[b"\xff\x28\x04#42000"]), false),
             (packets(&[b"\xff\xff\xff\x01\x01\x02"]), false),
             (packets(&[b"\xfb/a/local/file"]), false),
             (result_set(b"\xfe\x08\x08\x02\0"), true),
@@ -93,19 +99,35 @@ mod tests {
             (result_set(b"\xfe\0\0\x0a\0\0\0"), false),
             (result_set(b"\0\0\0\x02\0\0\0"), false),
         ] {
-            assert_eq!(is_whole_reply(&bytes), is_whole, "{bytes:x?}");
+            assert_eq!(ending_of(&bytes).is_some(), is_whole, "{bytes:x?}");
         }
+    }
+
+    #[test]
+    fn an_ending_tells_rows_and_an_open_transaction() {
+        let facts =
+            |bytes: Vec<u8>| ending_of(&bytes).map(|it| (it.has_rows, it.is_in_transaction));
+        assert_eq!(
+            facts(packets(&[b"\0\x01\x01\x02\0\0\0"])),
+            Some((false, false))
+        );
+        assert_eq!(facts(packets(&[b"\0\0\0\x03\0\0\0"])), Some((false, true)));
+        assert_eq!(
+            facts(result_set(b"\xfe\x01\x01\x02\0")),
+            Some((true, false))
+        );
+        assert_eq!(facts(result_set(b"\xfe\0\0\x01\0\0\0")), Some((true, true)));
     }
 
     #[test]
     fn no_part_of_a_reply_and_no_compressed_one_is_whole() {
         let whole = result_set(b"\xfe\0\0\x02\0");
         for length in 0..whole.len() {
-            assert!(!is_whole_reply(&whole[..length]), "{length}");
+            assert_eq!(ending_of(&whole[..length]), None, "{length}");
         }
         let ok = packets(&[b"\0\0\0\x02\0\0\0"]);
         let compressed = [&[ok.len() as u8, 0, 0, 1, 0, 0, 0], &ok[..]].concat();
-        assert!(!is_whole_reply(&compressed));
+        assert_eq!(ending_of(&compressed), None);
     }
 
     #[test]

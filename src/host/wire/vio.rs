@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::Stuck;
+use super::allocation::{Allocator, AllocatorNames};
 use super::tls::Tls;
 use crate::host::symbols::{address, lookup};
 
@@ -17,28 +18,28 @@ pub type Vio = *mut c_void;
 pub type Read = unsafe extern "C" fn(Vio, *mut u8, usize) -> isize;
 pub type Write = unsafe extern "C" fn(Vio, *const u8, usize) -> isize;
 pub type Close = unsafe extern "C" fn(Vio) -> c_int;
+pub type IsConnected = unsafe extern "C" fn(Vio) -> bool;
 
 /// The word that points to the socket's instrument in performance_schema.
 const INSTRUMENT: usize = 1;
-/// Limits in words. Every known build has the first pointer sooner, and the others after it.
-const MOST_BEFORE_POINTERS: usize = 128;
-const MOST_POINTERS: usize = 16;
 
 /// What differs between the families.
 pub struct Dialect {
     pub errno: &'static CStr,
+    pub is_connected: &'static CStr,
     pub plain: Names,
     pub tls: Names,
     /// The offset of the flag in the socket's instrument.
     pub is_instrument_enabled: usize,
-    /// The word that points to the TLS library's object is at most this far after `read`.
-    pub tls_object_within: usize,
+    pub allocator: AllocatorNames,
+    /// Asks a THD whether its transaction has changed a table that cannot roll back.
+    pub has_irrevocable_changes: &'static CStr,
 }
 
 pub struct Names {
     pub read: &'static CStr,
     pub write: &'static CStr,
-    /// If the server can close the socket without returning to us first.
+    /// If the server can close the socket without a word to us.
     pub close: Option<&'static CStr>,
 }
 
@@ -46,11 +47,12 @@ pub struct Names {
 pub struct Functions {
     pub read: Read,
     pub write: Write,
+    pub is_connected: IsConnected,
     pub close: Option<Close>,
 }
 
 impl Functions {
-    fn resolve(names: &Names) -> Option<Self> {
+    fn resolve(dialect: &Dialect, names: &Names) -> Option<Self> {
         // SAFETY: both families declare them so.
         unsafe {
             let close = match names.close {
@@ -60,6 +62,7 @@ impl Functions {
             Some(Self {
                 read: lookup(names.read)?,
                 write: lookup(names.write)?,
+                is_connected: lookup(dialect.is_connected)?,
                 close,
             })
         }
@@ -69,6 +72,7 @@ impl Functions {
 /// The server's own functions for sockets.
 pub struct Originals {
     dialect: &'static Dialect,
+    allocator: Allocator,
     /// Every kind of socket has this one, just before its `read` and `write`.
     errno: usize,
     plain: Functions,
@@ -79,9 +83,10 @@ impl Originals {
     pub fn resolve(dialect: &'static Dialect) -> Option<Self> {
         Some(Self {
             dialect,
+            allocator: Allocator::check(&dialect.allocator)?,
             errno: address(dialect.errno)?.addr().get(),
-            plain: Functions::resolve(&dialect.plain)?,
-            tls: Functions::resolve(&dialect.tls),
+            plain: Functions::resolve(dialect, &dialect.plain)?,
+            tls: Functions::resolve(dialect, &dialect.tls),
         })
     }
 
@@ -96,7 +101,10 @@ pub struct Socket {
     pub original: Functions,
     dialect: &'static Dialect,
     read: usize,
+    is_connected: usize,
     close: Option<usize>,
+    pub is_tls: bool,
+    /// Also `None` under a TLS library that we cannot call.
     tls: Option<Tls>,
 }
 
@@ -110,49 +118,51 @@ impl Socket {
     /// `vio` must be that of a session that this thread has just logged in, and outlive every use
     /// of the result.
     pub unsafe fn of(vio: Vio, originals: &Originals) -> Option<Self> {
-        let Originals { dialect, errno, .. } = *originals;
-        // SAFETY: each search stops at a pointer that the object has.
-        let is = |index, value| unsafe { word(vio, index) }.load(Relaxed) == value;
-        let read = 1 + (0..MOST_BEFORE_POINTERS).find(|&index| is(index, errno))?;
+        // SAFETY: the server makes every `Vio` with `my_malloc`.
+        let words = unsafe { originals.allocator.words_in(vio) };
+        // SAFETY: inside the block.
+        let is = |index, value| index < words && unsafe { word(vio, index) }.load(Relaxed) == value;
+        let find = |value| (0..words).find(|&index| is(index, value));
+        let read = 1 + find(originals.errno)?;
         let is_tls = !is(read, originals.plain.read as usize);
         let original = originals.of_kind(is_tls)?;
         if !is(read, original.read as usize) || !is(read + 1, original.write as usize) {
             return None;
         }
-        let find = |value, within| (read..=read + within).find(|&index| is(index, value));
         let close = match original.close {
-            Some(close) => Some(find(close as usize, MOST_POINTERS)?),
+            Some(close) => Some(find(close as usize)?),
             None => None,
         };
-        let tls = if is_tls {
-            let is_in_vio = |ssl| find(ssl, dialect.tls_object_within).is_some();
-            // SAFETY: the `Vio` owns that object.
-            Some(unsafe { Tls::of_this_login(is_in_vio) }?)
-        } else {
-            None
-        };
+        // SAFETY: the `Vio` owns the object that it points to.
+        let tls = is_tls.then(|| unsafe { Tls::of_this_login(|ssl| find(ssl).is_some()) });
         Some(Self {
             vio,
             original,
-            dialect,
+            dialect: originals.dialect,
             read,
+            is_connected: find(original.is_connected as usize)?,
             close,
-            tls,
+            is_tls,
+            tls: tls.flatten(),
         })
     }
 
-    pub fn is_tls(&self) -> bool {
-        self.tls.is_some()
+    /// All but `close`.
+    pub fn point_to(&self, functions: Functions) {
+        self.set(self.read, functions.read as usize);
+        self.set(self.read + 1, functions.write as usize);
+        self.set(self.is_connected, functions.is_connected as usize);
     }
 
-    pub fn point_to(&self, functions: Functions) {
-        // SAFETY: words that `of` has found. Other threads only read them.
-        let set = |index, value| unsafe { word(self.vio, index) }.store(value, Relaxed);
-        set(self.read, functions.read as usize);
-        set(self.read + 1, functions.write as usize);
+    pub fn point_close_to(&self, functions: Functions) {
         if let Some((index, close)) = self.close.zip(functions.close) {
-            set(index, close as usize);
+            self.set(index, close as usize);
         }
+    }
+
+    fn set(&self, index: usize, value: usize) {
+        // SAFETY: a word that `of` has found. Other threads only read it.
+        unsafe { word(self.vio, index) }.store(value, Relaxed);
     }
 
     /// Never waits. Also returns how much it took off the socket.
@@ -161,7 +171,7 @@ impl Socket {
         descriptor: RawFd,
         space: &'a mut [MaybeUninit<u8>],
     ) -> Result<(&'a [u8], usize), Stuck> {
-        let socket = self.if_still(descriptor).ok_or(Stuck::ForNow)?;
+        let socket = self.if_usable(descriptor).ok_or(Stuck::ForNow)?;
         match &self.tls {
             Some(tls) => tls.receive(socket, space),
             None => {
@@ -174,7 +184,7 @@ impl Socket {
 
     /// Never waits. After an error the bytes must not move until they are sent.
     pub fn send(&self, descriptor: RawFd, bytes: &[u8]) -> Result<usize, Stuck> {
-        let socket = self.if_still(descriptor).ok_or(Stuck::ForNow)?;
+        let socket = self.if_usable(descriptor).ok_or(Stuck::ForNow)?;
         match &self.tls {
             Some(tls) => tls.send(socket, bytes),
             None => send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
@@ -182,12 +192,13 @@ impl Socket {
         }
     }
 
-    /// Galera closes other sessions' sockets, and the number may then be another client's.
-    fn if_still(&self, descriptor: RawFd) -> Option<BorrowedFd<'_>> {
+    /// `None` if the socket is not for us to read and write.
+    fn if_usable(&self, descriptor: RawFd) -> Option<BorrowedFd<'_>> {
         // SAFETY: the object starts with its descriptor, which is open while it is there.
         unsafe {
             let is_ours = AtomicI32::from_ptr(self.vio.cast()).load(Relaxed) == descriptor;
-            is_ours.then(|| BorrowedFd::borrow_raw(descriptor))
+            (is_ours && self.is_tls == self.tls.is_some())
+                .then(|| BorrowedFd::borrow_raw(descriptor))
         }
     }
 
@@ -207,4 +218,54 @@ impl Socket {
 unsafe fn word<'a>(vio: Vio, index: usize) -> &'a AtomicUsize {
     // SAFETY: the caller's promise.
     unsafe { AtomicUsize::from_ptr(vio.cast::<usize>().add(index)) }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    const NAMES: Names = Names {
+        read: c"read",
+        write: c"write",
+        close: Some(c"close"),
+    };
+    /// Any functions will do, since none is called.
+    static DIALECT: Dialect = Dialect {
+        errno: c"getpid",
+        is_connected: c"isatty",
+        plain: NAMES,
+        tls: NAMES,
+        is_instrument_enabled: 0,
+        allocator: AllocatorNames {
+            allocate: c"",
+            free: c"",
+            size_is_back: 1,
+        },
+        has_irrevocable_changes: c"",
+    };
+
+    #[test]
+    fn a_pointer_beyond_the_allocation_is_not_found() {
+        let plain = Functions::resolve(&DIALECT, &NAMES).unwrap();
+        let originals = Originals {
+            dialect: &DIALECT,
+            allocator: Allocator::with_size_back(1),
+            errno: address(DIALECT.errno).unwrap().addr().get(),
+            plain,
+            tls: None,
+        };
+        let pointers = [
+            originals.errno,
+            plain.read as usize,
+            plain.write as usize,
+            plain.close.unwrap() as usize,
+            plain.is_connected as usize,
+        ];
+        for words in 0..=pointers.len() {
+            let mut heap = [&[words * size_of::<usize>()], &pointers[..]].concat();
+            // SAFETY: a block after its header.
+            let socket = unsafe { Socket::of(heap.as_mut_ptr().add(1).cast(), &originals) };
+            assert_eq!(socket.is_some(), words == pointers.len(), "{words}");
+        }
+    }
 }

@@ -12,7 +12,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicPtr, Ordering::SeqCst};
 
 const EAGAIN: c_int = 11;
 const CLOCK_REALTIME: c_int = 0;
@@ -25,6 +25,7 @@ static THREADS_FAIL: AtomicBool = AtomicBool::new(false);
 static CALLBACK_PANICS: AtomicBool = AtomicBool::new(false);
 static CLOCK_SHIFT: AtomicI64 = AtomicI64::new(0);
 static SAVED_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
+static MARKED_SESSION: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
 type Pointer = *mut c_void;
 /// A `timespec` or a `timeval`: seconds, and a fraction.
@@ -37,6 +38,7 @@ unsafe extern "C" {
     safe fn dup(descriptor: c_int) -> c_int;
     safe fn dup2(from: c_int, to: c_int) -> c_int;
     safe fn gettid() -> c_int;
+    safe fn __errno_location() -> *mut c_int;
 }
 
 /// Calls the function of this name in a later library. Must be used in an `unsafe` block.
@@ -47,6 +49,15 @@ macro_rules! next {
         let address = *ADDRESS.get_or_init(|| dlsym(rtld_next, name.as_ptr().cast()) as usize);
         std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> $result>(address)($($argument),*)
     }};
+}
+
+/// `F` must be the type of the server's function.
+unsafe fn of_server<F>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let address = dlsym(null_mut(), name.as_ptr());
+        (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+    }
 }
 
 fn obey(order: &[u8], number: i64) -> Option<i64> {
@@ -63,6 +74,19 @@ fn obey(order: &[u8], number: i64) -> Option<i64> {
             return Some(dup2(SAVED_DESCRIPTOR.load(SeqCst), number as c_int).into());
         }
         b"tell the thread" => return Some(gettid().into()),
+        // SAFETY: the location is this thread's own.
+        b"leave errno" => unsafe { *__errno_location() = number as c_int },
+        // SAFETY: MariaDB declares it so.
+        b"mark this session" => unsafe {
+            let current: unsafe extern "C" fn() -> Pointer = of_server(c"_current_thd")?;
+            MARKED_SESSION.store(current(), SeqCst);
+        },
+        // SAFETY: as above, and the session is idle. Galera makes this call when it leaves a cluster.
+        b"close the marked session" => unsafe {
+            let close: unsafe extern "C" fn(Pointer, u32) =
+                of_server(c"_Z16close_connectionP3THDj")?;
+            close(MARKED_SESSION.load(SeqCst), 0);
+        },
         // SAFETY: OpenSSL 3's public functions; a null format means no text.
         b"leave a TLS error" => unsafe {
             const SSL_LIBRARY: c_int = 20;

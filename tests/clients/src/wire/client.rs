@@ -120,6 +120,11 @@ impl Client {
         )
     }
 
+    /// Sends commands of any kind, each its number and then its argument, as `send_together` does.
+    pub fn send_commands(&mut self, commands: &[&[u8]]) -> Result<()> {
+        self.send_packets(commands.iter().flat_map(|it| frame(0, it)).collect())
+    }
+
     /// Sends statements in one write, but under compression each in a compressed packet of its own.
     pub fn send_back_to_back(&mut self, statements: &[&str]) -> Result<()> {
         let mut bytes = Vec::new();

@@ -2,18 +2,19 @@
 
 use anyhow::Result;
 use sluice_clients::{Client, ServerError};
-use sluice_harness::{ServerKind, wait_until};
-use sluice_server_tests::{Case, cases};
+use sluice_harness::{PATIENCE, ServerKind, wait_until};
+use sluice_server_tests::{Case, cases, mysql};
 
 use crate::support::{
-    codes, count_sessions, endpoint, pooled, pooled_client, pooled_clients, start_statement,
-    wait_for_session, wait_until_gone, with_server,
+    codes, count_sessions, endpoint, expect_closed, pooled, pooled_client, pooled_clients,
+    start_statement, wait_for_session, wait_until_gone, with_server,
 };
 
 pub const CASES: &[Case] = cases![
     max_connections_holds_and_spares_the_admin_port,
     processlist_and_counters_follow_each_connection,
     performance_schema_attributes_work_to_its_session,
+    the_memory_limit_counts_what_idle_sessions_hold_and_no_more if mysql,
 ];
 
 fn max_connections_holds_and_spares_the_admin_port(kind: ServerKind) -> Result<()> {
@@ -143,5 +144,43 @@ fn performance_schema_attributes_work_to_its_session(kind: ServerKind) -> Result
             assert!(server.value::<u64>(sent_to_root)? >= 4_000_000);
         }
         Ok(())
+    })
+}
+
+fn the_memory_limit_counts_what_idle_sessions_hold_and_no_more(kind: ServerKind) -> Result<()> {
+    const MEGABYTE: u64 = 1 << 20;
+    let builder = pooled(kind)
+        .option("global_connection_memory_tracking", "ON")
+        .option("global_connection_memory_limit", 64 * MEGABYTE);
+    with_server(builder, |server| {
+        server.execute("CREATE USER ada")?;
+        server.execute("GRANT SELECT ON test.* TO ada")?;
+        let ada = endpoint(server).with_user("ada");
+        let counted = || server.status("Global_connection_memory");
+        let hungry = format!("SELECT 1 IN ({}0)", "2,".repeat(60_000));
+        let mut idle = Vec::new();
+        for _ in 0..6 {
+            let mut client = Client::connect(&ada)?;
+            assert_eq!(client.number(&hungry)?, 0);
+            idle.push(client);
+        }
+        wait_until("the peaks are given back", || Ok(counted()? < 8 * MEGABYTE))?;
+
+        // An administrator is counted, but never refused.
+        let mut hoarder = pooled_client(server)?;
+        server.set_global("global_connection_memory_limit", 16 * MEGABYTE)?;
+        for name in ["one", "two", "three"] {
+            hoarder.execute(&format!("PREPARE {name} FROM '{hungry}'"))?;
+        }
+        hoarder.ping()?;
+        assert!(counted()? > 16 * MEGABYTE);
+        let mut latecomer = Client::connect(&ada)?;
+        assert!(latecomer.answers_within(PATIENCE)?, "it is not told");
+        let mut header = [0; 4];
+        assert_eq!(latecomer.socket().peek(&mut header)?, header.len());
+        assert_eq!(header[3], 0, "drivers take it only as packet 0");
+        let refusal = latecomer.read_reply()?.error_code();
+        assert_eq!(refusal, Some(codes::MYSQL_GLOBAL_MEMORY_LIMIT));
+        expect_closed(server, &mut latecomer)
     })
 }

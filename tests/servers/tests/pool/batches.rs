@@ -4,11 +4,11 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use sluice_clients::{Client, Transport};
-use sluice_harness::{Server, ServerKind, Signal, wait_until};
+use sluice_harness::{Server, ServerKind, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
-    ENDLESS_WORK, codes, count_sessions, expect_closed, one_group, pooled_client,
+    Crowd, ENDLESS_WORK, codes, count_sessions, expect_closed, one_group, pooled_client,
     pooled_client_over, wait_until_gone, with_server,
 };
 
@@ -33,52 +33,6 @@ fn with_crowds(
         }
         Ok(())
     })
-}
-
-/// Clients that queue up behind those of a test.
-struct Crowd<'a> {
-    server: &'a Server,
-    clients: Vec<Client>,
-}
-
-impl<'a> Crowd<'a> {
-    fn new(server: &'a Server, transport: Transport) -> Result<Self> {
-        let clients = (0..8).map(|_| pooled_client_over(server, transport));
-        let clients = clients.collect::<Result<_>>()?;
-        Ok(Self { server, clients })
-    }
-
-    /// The server is stopped meanwhile, so it finds all the requests at once.
-    fn behind<R>(&mut self, send: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.server.signal(Signal::STOP)?;
-        let result = send().and_then(|result| {
-            for client in &mut self.clients {
-                client.send(&format!("SELECT {}", client.id()))?;
-            }
-            Ok(result)
-        });
-        self.server.signal(Signal::CONT)?;
-        let result = result?;
-        for client in &mut self.clients {
-            assert_eq!(client.read_reply()?.value()?, client.id().to_string());
-        }
-        Ok(result)
-    }
-
-    fn batched(&self) -> Result<u64> {
-        self.server.status("Threadpool_batched_replies")
-    }
-
-    /// Repeats `round` until it has been among a batch several times.
-    fn repeat(&mut self, mut round: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        let mut batches = 0;
-        wait_until("replies are sent in batches", || {
-            let before = self.batched()?;
-            round(self)?;
-            batches += u32::from(self.batched()? > before);
-            Ok(batches == 5)
-        })
-    }
 }
 
 fn every_kind_of_request_gets_its_own_reply(kind: ServerKind) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
-use sluice_clients::{Client, DumpFrom, Replication};
+use sluice_clients::{Client, DumpFrom, Replication, Transport};
 use sluice_harness::{
     Load, PATIENCE, Port, Server, ServerBuilder, ServerKind,
     fetch::debian::{self, Suite},
@@ -12,9 +12,9 @@ use sluice_harness::{
 use sluice_server_tests::{Case, cases, mariadb, mysql};
 
 use crate::support::{
-    codes, create_counters, endpoint, expect_pooled, increment, pooled, pooled_client,
-    pooled_clients, start_statement, sum_of_counters, wait_for_at_least, wait_for_session,
-    wait_until_drained, with_traffic,
+    codes, create_counters, endpoint, expect_closed, expect_pooled, increment, one_group, pooled,
+    pooled_client, pooled_client_over, pooled_clients, start_statement, sum_of_counters,
+    wait_for_at_least, wait_for_session, wait_until_drained, with_server, with_traffic,
 };
 
 pub const CASES: &[Case] = cases![
@@ -22,6 +22,7 @@ pub const CASES: &[Case] = cases![
     galera_aborts_idle_and_running_transactions if mariadb,
     a_replica_follows_asynchronously_and_then_semisynchronously,
     galera_is_refused_unless_the_server_expects_a_pool if mariadb,
+    a_socket_closed_as_galera_does_ends_only_its_own_session if mariadb,
 ];
 
 const ROWS: usize = 4;
@@ -220,6 +221,22 @@ fn galera_is_refused_unless_the_server_expects_a_pool(kind: ServerKind) -> Resul
     assert!(node.error_log().contains(REASON));
     Client::connect(&endpoint(&node))?.execute("CREATE TABLE works (id SERIAL)")?;
     node.shutdown()
+}
+
+/// From another thread and with no callback. The next client gets the same descriptor.
+fn a_socket_closed_as_galera_does_ends_only_its_own_session(kind: ServerKind) -> Result<()> {
+    with_server(one_group(kind).tls().shim(), |server| {
+        for transport in [Transport::Plain, Transport::Tls] {
+            let mut victim = pooled_client_over(server, transport)?;
+            assert_eq!(victim.number("SELECT shim('mark this session', 0)")?, 0);
+            server.wait_for_status("Threadpool_active_threads", 0)?;
+            server.shim("close the marked session", 0)?;
+            let mut heir = pooled_client(server)?;
+            expect_closed(server, &mut victim)?;
+            expect_pooled(server, || heir.ping())?;
+        }
+        Ok(())
+    })
 }
 
 /// The members talk through their SQL ports, so the group's own connections are in the pool too.

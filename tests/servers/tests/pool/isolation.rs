@@ -13,12 +13,13 @@ use sluice_server_tests::{Case, cases, mysql};
 
 use crate::support::{
     endpoint, expect_closed, one_slot, pooled_client, pooled_client_over, pooled_clients,
-    start_statement, wait_for_session, with_server,
+    start_statement, wait_for_session, wait_until_gone, with_server,
 };
 
 pub const CASES: &[Case] = cases![
     users_variables_and_errors_stay_with_their_sessions,
     tls_errors_stay_with_their_sessions,
+    one_sessions_errno_does_not_explain_anothers_hang_up,
     a_resource_group_follows_its_session if mysql_with_two_cpus,
     another_session_can_bind_alter_and_drop_a_resource_group if mysql_with_two_cpus,
     a_priority_that_cannot_be_raised_again_reaches_no_other_session if mysql,
@@ -107,6 +108,24 @@ fn tls_errors_stay_with_their_sessions(kind: ServerKind) -> Result<()> {
         garbled.socket().write_all(b"this is no TLS record")?;
         expect_closed(server, &mut garbled)?;
         assert!(!with_thread(&mut bystander, "tell the TLS error")?.0);
+        Ok(())
+    })
+}
+
+/// The end of input sets no `errno`, and the server looks at it all the same.
+fn one_sessions_errno_does_not_explain_anothers_hang_up(kind: ServerKind) -> Result<()> {
+    const ETIMEDOUT: i32 = 110;
+    with_server(one_worker(kind), |server| {
+        let mut careless = pooled_client(server)?;
+        for leaver in pooled_clients(server, 10)? {
+            careless.execute(&format!("DO shim('leave errno', {ETIMEDOUT})"))?;
+            let id = leaver.id();
+            drop(leaver);
+            wait_until_gone(server, id)?;
+        }
+        let log = server.error_log();
+        assert!(log.contains("Got an error reading"));
+        assert!(!log.contains("IO-layer timeout") && !log.contains("Got timeout reading"));
         Ok(())
     })
 }

@@ -1,6 +1,7 @@
 //! The plugin in real servers: how it loads, what clients see, and what its variables do.
 
 mod accounting;
+mod acknowledgements;
 mod batches;
 mod clusters;
 mod commit;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         refusal::CASES,
         protocol::CASES,
         batches::CASES,
+        acknowledgements::CASES,
         session::CASES,
         kill::CASES,
         accounting::CASES,

@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::Result;
 use sluice_clients::{Client, Transport, Unfinished};
-use sluice_harness::ServerKind;
+use sluice_harness::{ServerKind, Signal, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
-    ENDLESS_WORK, SlotHolder, create_counters, endpoint, increment, one_slot, pooled,
-    pooled_client, pooled_client_over, pooled_clients, start_statement, stop_reading,
+    ENDLESS_WORK, SlotHolder, count_sessions, create_counters, endpoint, increment, one_slot,
+    pooled, pooled_client, pooled_client_over, pooled_clients, start_statement, stop_reading,
     sum_of_counters, with_traffic,
 };
 
@@ -21,6 +21,7 @@ pub const CASES: &[Case] = cases![
     a_pooled_client_shuts_down_with_others_in_every_state,
     a_signal_shuts_down_with_requests_queued,
     shutdown_among_commits_keeps_every_acknowledged_write,
+    a_reset_that_erases_the_kill_does_not_hold_up_shutdown,
 ];
 
 fn a_pooled_client_shuts_down_with_others_in_every_state(kind: ServerKind) -> Result<()> {
@@ -83,4 +84,30 @@ fn shutdown_among_commits_keeps_every_acknowledged_write(kind: ServerKind) -> Re
     let possible = acknowledged..=acknowledged + WRITERS as u64;
     assert!(possible.contains(&sum_of_counters(&server)?));
     server.shutdown()
+}
+
+/// A reset drops its temporary table, and waits a second for others to join that in the binlog.
+fn a_reset_that_erases_the_kill_does_not_hold_up_shutdown(kind: ServerKind) -> Result<()> {
+    const RESET_CONNECTION: &[u8] = b"\x1f";
+    let builder = pooled(kind).option("log_bin", "binlog");
+    let mut server = builder.option("binlog_format", "STATEMENT").start()?;
+    let mut clients = pooled_clients(&server, 4)?;
+    (clients.iter_mut()).try_for_each(|it| it.execute("CREATE TEMPORARY TABLE t (n INT)"))?;
+    if kind.is_mariadb() {
+        server.set_global("binlog_commit_wait_count", 100)?;
+        server.set_global("binlog_commit_wait_usec", 1_000_000)?;
+    } else {
+        server.set_global("binlog_group_commit_sync_delay", 1_000_000)?;
+    }
+    (clients.iter_mut()).try_for_each(|it| it.send_commands(&[RESET_CONNECTION]))?;
+    let is_busy = format!("id = {} AND command <> 'Sleep'", clients[0].id());
+    wait_until("a reset has begun", || {
+        Ok(count_sessions(&server, &is_busy)? == 1 || clients[0].answers_within(Duration::ZERO)?)
+    })?;
+    server.signal(Signal::TERM)?;
+    for client in &mut clients {
+        // Either may find the connection closed.
+        let _ = client.read_reply().and_then(|_| client.query("SELECT 1"));
+    }
+    server.wait_for_exit()
 }

@@ -35,11 +35,21 @@ fn wait_timeout_closes_idle_connections_only(kind: ServerKind) -> Result<()> {
         assert!(idle.answers_within(PATIENCE)?);
         assert!(started.elapsed() >= Duration::from_millis(900), "too early");
         if !kind.is_mariadb() {
+            let mut header = [0; 4];
+            assert_eq!(idle.socket().peek(&mut header)?, header.len());
+            assert_eq!(header[3], 0, "drivers take it only as packet 0");
             let farewell = idle.read_reply()?.error_code();
             assert_eq!(farewell, Some(codes::MYSQL_CLIENT_INACTIVE));
         }
         expect_closed(server, &mut idle)?;
         server.wait_for_status("Aborted_clients", aborted + 1)?;
+        if !kind.is_mariadb() {
+            let raised = "SELECT sum_error_raised FROM \
+                 performance_schema.events_errors_summary_global_by_error WHERE error_number = 4031";
+            assert_eq!(server.value::<u64>(raised)?, 1);
+            let log = server.error_log();
+            assert!(log.contains("wait_timeout") && !log.contains("IO-layer timeout"));
+        }
 
         busy.read_reply()?.rows()?;
         assert_eq!(busy.read_reply()?.value()?, "0", "the sleep was cut short");

@@ -1,6 +1,7 @@
 //! Fixtures that the topics share.
 
 pub mod codes;
+mod crowd;
 mod slot;
 mod traffic;
 
@@ -10,6 +11,7 @@ use anyhow::{Result, ensure};
 use sluice_clients::{Client, Endpoint, Transport};
 use sluice_harness::{Load, PATIENCE, Server, ServerBuilder, ServerKind, wait_until};
 
+pub use crowd::Crowd;
 pub use slot::{SlotHolder, one_slot};
 pub use traffic::with_traffic;
 
