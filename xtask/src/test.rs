@@ -11,7 +11,15 @@ use std::{
 use anyhow::{Result, ensure};
 use sluice_harness::{ServerKind, fetch, process, target_dir, workspace_root};
 
-use crate::{mtr, selection::Selection, soak, upstream};
+use crate::{
+    mtr,
+    selection::Selection,
+    soak,
+    upstream::{self, BUFFERS_SWITCH},
+};
+
+/// The topics that show what a client sees.
+const BUFFERED_TOPICS: &str = "accounting,commit,isolation,kill,protocol,session,shutdown,timeouts";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -21,6 +29,10 @@ pub struct Options {
     /// How long sysbench runs on each server
     #[arg(long, value_name = "SECONDS")]
     sysbench_seconds: Option<u32>,
+
+    /// Repeat every real-server test with all requests buffered, not only those of what clients see
+    #[arg(long)]
+    all_buffered: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -113,13 +125,26 @@ fn fetch_servers(wanted: Vec<ServerKind>) -> (Vec<ServerKind>, Vec<(ServerKind, 
 
 fn test_on_servers(steps: &mut Steps, servers: &[ServerKind], options: &Options) {
     let names: Vec<_> = servers.iter().map(|kind| kind.name()).collect();
-    steps.run(&format!("real servers ({})", names.join(", ")), || {
+    let real_servers = || {
         let mut tests = cargo_command("test -p sluice-server-tests --no-fail-fast");
         tests
             .env("SLUICE_SERVERS", names.join(","))
-            .env_remove("SLUICE_WITHOUT_PLUGIN");
+            .env_remove("SLUICE_TOPICS")
+            .env_remove("SLUICE_WITHOUT_PLUGIN")
+            .env_remove(BUFFERS_SWITCH);
         if let Some(seconds) = options.sysbench_seconds {
             tests.env("SLUICE_SYSBENCH_SECONDS", seconds.to_string());
+        }
+        tests
+    };
+    steps.run(&format!("real servers ({})", names.join(", ")), || {
+        execute(real_servers())
+    });
+    steps.run("real servers, every request buffered", || {
+        let mut tests = real_servers();
+        tests.env(BUFFERS_SWITCH, "1");
+        if !options.all_buffered {
+            tests.env("SLUICE_TOPICS", BUFFERED_TOPICS);
         }
         execute(tests)
     });
@@ -128,9 +153,11 @@ fn test_on_servers(steps: &mut Steps, servers: &[ServerKind], options: &Options)
             steps.run(&format!("mysql-test-run ({kind})"), || {
                 mtr::run_suite(kind, &runner?, &[])
             });
-            steps.run(&format!("some upstream tests ({kind})"), || {
-                upstream::run_sample(kind)
-            });
+            for (is_buffered, how) in [(false, ""), (true, ", every request buffered")] {
+                steps.run(&format!("some upstream tests ({kind}){how}"), || {
+                    upstream::run_sample(kind, is_buffered)
+                });
+            }
         }
     }
     steps.run("short soak", || soak::run_briefly(servers));

@@ -2,6 +2,7 @@
 //!
 //! A test binary sets `harness = false` and calls [`run`] with lists made by [`cases!`].
 //! `SLUICE_SERVERS` selects the servers: `all`, or names with commas between them.
+//! `SLUICE_TOPICS` narrows a run to the topics that it lists in the same way.
 
 use std::{env, process::ExitCode};
 
@@ -63,7 +64,7 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(DEFAULT_TEST_THREADS);
     let mut trials = Vec::new();
-    for case in topics.iter().copied().flatten() {
+    for case in topics.iter().copied().flatten().filter(|it| is_wanted(it)) {
         let servers = servers.iter().filter(|&&kind| (case.applies_to)(kind));
         trials.extend(servers.map(|&kind| trial(case, kind)));
     }
@@ -76,6 +77,12 @@ fn selected_servers() -> Result<Vec<ServerKind>> {
         Ok(names) => names.split(',').map(str::parse).collect(),
         Err(_) => fetch::default_servers(),
     }
+}
+
+fn is_wanted(case: &Case) -> bool {
+    let topic = case.path.split("::").nth(1);
+    let wanted = env::var("SLUICE_TOPICS").ok();
+    wanted.is_none_or(|names| names.split(',').any(|name| Some(name) == topic))
 }
 
 fn trial(case: &'static Case, kind: ServerKind) -> Trial {

@@ -15,6 +15,7 @@ use sluice_harness::{ServerKind, fetch, target_dir};
 use crate::mtr;
 use journal::Journal;
 use record::{Stage, Verdict};
+pub use runner::BUFFERS_SWITCH;
 use runner::Runner;
 
 #[derive(clap::Args)]
@@ -39,6 +40,10 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["parts", "resume", "report", "workers", "batch"])]
     sample: bool,
 
+    /// Read every request ahead and hold its reply where that is allowed, as under a backlog
+    #[arg(long)]
+    buffered: bool,
+
     /// Tests that run at once
     #[arg(long, value_name = "N", default_value = "3")]
     workers: NonZeroUsize,
@@ -50,14 +55,14 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     if options.sample {
-        return options.server.iter().copied().try_for_each(run_sample);
+        return (options.server.iter()).try_for_each(|&kind| run_sample(kind, options.buffered));
     }
     let is_wanted = |test: &str| {
         options.parts.is_empty() || options.parts.iter().any(|part| test.contains(part))
     };
     let mut faults = Vec::new();
     for &kind in &options.server {
-        let mut suite = Suite::open(kind, "upstream", is_wanted)?;
+        let mut suite = Suite::open(kind, "upstream", options.buffered, is_wanted)?;
         if !options.report {
             if !options.resume {
                 suite.forget();
@@ -75,8 +80,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// The few tests that `cargo xtask test` has time for.
-pub fn run_sample(kind: ServerKind) -> Result<()> {
-    let mut suite = Suite::open(kind, "upstream-sample", choice::is_in_sample)?;
+pub fn run_sample(kind: ServerKind, is_buffered: bool) -> Result<()> {
+    let mut suite = Suite::open(kind, "upstream-sample", is_buffered, choice::is_in_sample)?;
     suite.forget();
     suite.complete(&suite.runner(2)?, usize::MAX)?;
     suite.report()?;
@@ -88,6 +93,7 @@ pub fn run_sample(kind: ServerKind) -> Result<()> {
 /// The tests wanted on one server, and their results.
 struct Suite {
     kind: ServerKind,
+    is_buffered: bool,
     package: PathBuf,
     dir: PathBuf,
     tests: Vec<String>,
@@ -95,15 +101,22 @@ struct Suite {
 }
 
 impl Suite {
-    fn open(kind: ServerKind, dir: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
+    fn open(
+        kind: ServerKind,
+        dir: &str,
+        is_buffered: bool,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
         let package = fetch::test_runner(kind)?
             .with_context(|| format!("{kind} has no package of mysql-test-run"))?;
         let mut tests = choice::tests(kind, &mtr::runner_dir(&package)?)?;
         tests.retain(|test| is_wanted(test));
         ensure!(!tests.is_empty(), "no test of {kind} has such a name");
-        let dir = target_dir().join(dir).join(kind.name());
+        let suffix = if is_buffered { "-buffered" } else { "" };
+        let dir = target_dir().join(dir).join(format!("{kind}{suffix}"));
         Ok(Self {
             kind,
+            is_buffered,
             package,
             tests,
             journal: Journal::open(&dir)?,
@@ -112,7 +125,13 @@ impl Suite {
     }
 
     fn runner(&self, workers: usize) -> Result<Runner> {
-        Runner::new(self.kind, &self.package, &self.dir, workers)
+        Runner::new(
+            self.kind,
+            &self.package,
+            &self.dir,
+            workers,
+            self.is_buffered,
+        )
     }
 
     fn forget(&mut self) {

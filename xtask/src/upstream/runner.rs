@@ -22,6 +22,11 @@ use crate::mtr;
 /// Our own test, which joins every run to show who serves it.
 const CANARY: &str = "sluice.serves";
 
+/// In a server's environment, it has the plugin send every request through its buffers.
+pub const BUFFERS_SWITCH: &str = "SLUICE_TEST_BUFFERS";
+/// The suites turn every instrument on, and an instrumented socket is never buffered.
+const NO_SOCKET_INSTRUMENTS: &str = "--loose-performance-schema-instrument=wait/io/socket/%=OFF";
+
 const PERL_DIR: &str = "only-perl";
 
 /// Goes before the server's launcher. The option must come last, since a test's own `--plugin-load`
@@ -46,13 +51,20 @@ pub struct Runner {
     root: PathBuf,
     logs: PathBuf,
     workers: usize,
+    is_buffered: bool,
     /// Empty where the machine allows no namespaces.
     confinement: Vec<&'static str>,
 }
 
 impl Runner {
     /// Copies `package`, from `fetch::test_runner`, into `dir`.
-    pub fn new(kind: ServerKind, package: &Path, dir: &Path, workers: usize) -> Result<Self> {
+    pub fn new(
+        kind: ServerKind,
+        package: &Path,
+        dir: &Path,
+        workers: usize,
+        is_buffered: bool,
+    ) -> Result<Self> {
         // Not "root": some tests replace $HOME with ~ wherever it occurs in this path.
         let (root, logs) = (dir.join("server"), dir.join("logs"));
         fs::create_dir_all(&logs)?;
@@ -83,6 +95,7 @@ impl Runner {
             root,
             logs,
             workers,
+            is_buffered,
             confinement: confinement(),
         })
     }
@@ -113,6 +126,7 @@ impl Runner {
             outcome::add_error_log(&mut outcomes, &text);
             all_error_logs += &text;
         }
+        let has_held = all_error_logs.contains(&format!("{BUFFERS_SWITCH} has held a reply"));
         if outcomes.values().any(|outcome| outcome.failed()) {
             fs::write(log.with_extension("err"), all_error_logs)?;
         }
@@ -122,6 +136,10 @@ impl Runner {
         ensure!(
             !canary.failed() && canary.skipped() != stage.has_plugin(),
             "the wrong scheduler served {CANARY}; {see}"
+        );
+        ensure!(
+            has_held || !self.is_buffered || !stage.has_plugin(),
+            "no reply went through the buffers; {see}"
         );
         Ok(outcomes)
     }
@@ -149,6 +167,14 @@ impl Runner {
             .arg(format!("--suite={}", Vec::from_iter(suites).join(",")))
             // Naming the tests as arguments would also run those that upstream has disabled.
             .arg(format!("--do-test=(^|\\.)({})$", names.join("|")));
+        if self.is_buffered {
+            let options = format!("{scheduler} {NO_SOCKET_INSTRUMENTS}");
+            command
+                .env(BUFFERS_SWITCH, "1")
+                .env("SLUICE_SCHEDULER_OPTION", options);
+        } else {
+            command.env_remove(BUFFERS_SWITCH);
+        }
         if !self.is_confined() {
             command.arg("--mysqld=--bind-address=127.0.0.1");
             command.arg("--mysqld=--loose-mysqlx-bind-address=127.0.0.1");
