@@ -13,6 +13,7 @@ use sluice_clients::{
 };
 
 use super::{
+    Options,
     figures::{Figure, Reading, has_given_up},
     statements::{LARGE_TABLE, SCAN, scans, write_range_select},
     turn::{ONSET, Turn, UNTIL_STOPPED, crowd, disperse, without_autocommit},
@@ -95,7 +96,7 @@ fn amid_flood(
     Ok(readings)
 }
 
-/// Logs in once the trouble has begun, then reads the process list and kills, over and over.
+/// Logs in, reads the process list and kills a session, over and over. Each of the three is a wait.
 pub fn operator(turn: &Turn<'_>) -> Result<Vec<Reading>> {
     let rights = if turn.stage.server.kind().is_mariadb() {
         "PROCESS, CONNECTION ADMIN ON *.*"
@@ -104,26 +105,33 @@ pub fn operator(turn: &Turn<'_>) -> Result<Vec<Reading>> {
     };
     let account = turn.impatient(&turn.account_with("operator", rights)?);
     let (scanners, idle) = scanners_and_idle(turn)?;
-    let mut victims = idle.iter().map(Client::id);
-    let (mut operator, mut has_looked) = (None, false);
-    let waits = repeat(turn.options.window, turn.options.patience, &mut || {
-        let Some(operator) = &mut operator else {
-            operator = Some(Client::connect(&account)?);
-            return Ok(());
-        };
-        if std::mem::take(&mut has_looked)
-            && let Some(victim) = victims.next()
-        {
-            return operator.execute(&format!("KILL {victim}"));
+    let Options {
+        window, patience, ..
+    } = *turn.options;
+    let start = Instant::now();
+    let mut waits = Latencies::default();
+    for victim in idle.iter().map(Client::id) {
+        let mut step = Instant::now();
+        let mut end_step = || waits.record(std::mem::replace(&mut step, Instant::now()).elapsed());
+        time_until_answer(|| {
+            let mut operator = Client::connect(&account)?;
+            end_step();
+            let sessions =
+                operator.rows("SELECT * FROM information_schema.PROCESSLIST ORDER BY time DESC")?;
+            ensure!(
+                sessions.len() > SCANNERS,
+                "the operator does not see the others"
+            );
+            end_step();
+            operator.execute(&format!("KILL {victim}"))?;
+            operator.quit()
+        })?;
+        end_step();
+        if has_given_up(milliseconds(waits.worst()), patience) || start.elapsed() >= window {
+            break;
         }
-        has_looked = true;
-        let sessions = operator.rows("SELECT * FROM information_schema.PROCESSLIST")?;
-        ensure!(
-            sessions.len() > SCANNERS,
-            "the operator does not see the others"
-        );
-        Ok(())
-    })?;
+        sleep(PAUSE);
+    }
     disperse(scanners)?;
     Ok(wait_readings(&waits))
 }

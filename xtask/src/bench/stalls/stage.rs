@@ -96,8 +96,9 @@ impl<'a> Theatre<'a> {
             Setup::Stock | Setup::OneGroup => LARGE_TABLE,
         };
         let endpoint = table.create(&endpoint(&server))?;
-        // Building the index may have left pages outside the buffer pool.
-        Client::connect(&endpoint)?.execute("SELECT SUM(LENGTH(c)) FROM sbtest1")?;
+        if case.suite() != Suite::Classic {
+            warm_caches(&endpoint)?;
+        }
         wait_until_quiet(&server);
         Ok(Stage {
             contender,
@@ -176,6 +177,23 @@ impl<'a> Theatre<'a> {
             Setup::Only(_) => server,
         }
     }
+}
+
+/// Spares the first turn what the later ones would not pay.
+fn warm_caches(endpoint: &Endpoint) -> Result<()> {
+    // Building the index may have left pages outside the buffer pool.
+    Client::connect(endpoint)?.execute("SELECT SUM(LENGTH(c)) FROM sbtest1")?;
+    // Each statement that runs at once needs an entry in the table cache. Amid a flood, making
+    // them forms a convoy on a mutex that lasts for seconds.
+    let mut clients = Client::connect_many(endpoint, 256)?;
+    for client in &mut clients {
+        client.execute("HANDLER sbtest1 OPEN")?;
+    }
+    for mut client in clients {
+        client.execute("HANDLER sbtest1 CLOSE")?;
+        client.quit()?;
+    }
+    Ok(())
 }
 
 impl Stage<'_> {

@@ -166,6 +166,9 @@ pub fn judge(figures: &Figures, kind: ServerKind, build: Contender) -> Vec<Verdi
         let of = |contender| figures.get(case, figure, contender);
         let ours = of(build)?;
         let found = figures.show(figure, ours);
+        if figures.is_unanswered(figure, ours) {
+            return Some(Verdict::new(false, format!("{case}: {figure}"), found));
+        }
         let lacking = |peer| {
             Some(Verdict::unjudged(
                 format!("{case}: {figure}"),
@@ -202,11 +205,7 @@ pub fn judge(figures: &Figures, kind: ServerKind, build: Contender) -> Vec<Verdi
             },
         };
         let target = format!("{case}: {figure} {relation} {}", figure.show(limit));
-        Some(Verdict::new(
-            met && !figures.is_unanswered(figure, ours),
-            target,
-            found,
-        ))
+        Some(Verdict::new(met, target, found))
     };
     let mut targets = [classic_targets(), shared_targets(), overload_targets()].concat();
     targets.sort_by_key(|&(case, figure, _)| (case, figure));
