@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::Result;
-use sluice_clients::{Client, trouble::time_until_answer};
+use sluice_clients::{Client, Endpoint, trouble::time_until_answer};
 
 use super::{
-    figures::{Figure, Reading},
+    figures::{Figure, Reading, has_given_up},
     probed::timed,
     statements::range_selects,
     turn::{ONSET, Turn, UNTIL_STOPPED, disperse, without_autocommit},
@@ -93,9 +93,22 @@ pub fn table_swap(turn: &Turn<'_>) -> Result<Vec<Reading>> {
 
 /// MySQL detaches the branch at `XA PREPARE`, after which its session seems to hold nothing.
 pub fn xa_commit(turn: &Turn<'_>) -> Result<Vec<Reading>> {
+    // A pool may let one through by chance.
+    const TRIALS: usize = 5;
     let app = turn.account("app")?;
-    let mut manager = Client::connect(&app)?;
-    let mut waiters = Client::connect_many(&app, 16)?;
+    let mut worst = 0.0_f64;
+    for _ in 0..TRIALS {
+        worst = worst.max(milliseconds(time_xa_commit(turn, &app)?));
+        if has_given_up(worst, turn.options.patience) {
+            break;
+        }
+    }
+    Ok(vec![(Figure::Commit, worst)])
+}
+
+fn time_xa_commit(turn: &Turn<'_>, app: &Endpoint) -> Result<Duration> {
+    let mut manager = Client::connect(app)?;
+    let mut waiters = Client::connect_many(app, 16)?;
     turn.set_for_sluice("thread_pool_max_transactions_limit", 4)?;
     for sql in ["XA START 'x'", UPDATE, "XA END 'x'", "XA PREPARE 'x'"] {
         manager.execute(sql)?;
@@ -113,5 +126,5 @@ pub fn xa_commit(turn: &Turn<'_>) -> Result<Vec<Reading>> {
     for client in [manager].iter_mut().chain(&mut waiters) {
         client.read_reply()?.rows()?;
     }
-    Ok(vec![(Figure::Commit, milliseconds(wait))])
+    Ok(wait)
 }

@@ -11,6 +11,7 @@ use sluice_clients::{
     Background, Load, Script, Visitors,
     trouble::{Hogs, Trouble},
 };
+use sluice_harness::wait_until;
 
 use super::{
     figures::{Figure, Reading},
@@ -34,9 +35,14 @@ pub fn reports_and_pages(turn: &Turn<'_>) -> Result<Vec<Reading>> {
 }
 
 pub fn goodbyes(turn: &Turn<'_>) -> Result<Vec<Reading>> {
+    const WORKERS: usize = 100;
     turn.set("max_connections", 151)?;
-    let workers = Visitors::spawn(&turn.account("app")?, 100, SCAN)?;
+    let workers = Visitors::spawn(&turn.account("app")?, WORKERS, SCAN)?;
     sleep(ONSET + turn.options.window);
+    // On a slow machine, the window may end before anyone has come as far as a goodbye.
+    wait_until("as many scans have ended as there are workers", || {
+        Ok(workers.scripts() >= WORKERS as u64 || workers.is_finished())
+    })?;
     let mut report = workers.hang_up()?;
     let refusals = report.errors.remove(&TOO_MANY_CONNECTIONS).unwrap_or(0);
     ensure!(
@@ -44,7 +50,6 @@ pub fn goodbyes(turn: &Turn<'_>) -> Result<Vec<Reading>> {
         "visits failed: {:?}",
         report.errors
     );
-    ensure!(report.scripts > 0, "no client got as far as its goodbye");
     Ok(vec![(Figure::Refusals, refusals as f64)])
 }
 
