@@ -199,6 +199,14 @@ pub struct Choices {
     pub lengths: *mut c_uint,
 }
 
+/// `Choices` as MariaDB 11.8 reads it. The other servers stop short of the rest.
+#[repr(C)]
+pub struct LongChoices {
+    pub choices: Choices,
+    /// The choices that `--help` leaves out, or null.
+    pub hidden: *const c_int,
+}
+
 /// What a loadable function tells the server about its result.
 #[repr(C)]
 pub struct UdfInit {

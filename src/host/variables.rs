@@ -112,18 +112,22 @@ fn declare(setting: &Setting) -> *mut VariableHeader {
             offset: -1,
             default_value: 0,
             resolve: None,
-            choices: leak(choices(names)),
+            choices: leak(choices(names)).cast(),
         })
         .cast(),
     }
 }
 
-fn choices(names: &[&'static CStr]) -> Choices {
-    Choices {
+fn choices(names: &[&'static CStr]) -> LongChoices {
+    let choices = Choices {
         count: names.len(),
         name: c"".as_ptr(),
         names: leak_list(names.iter().map(|name| name.as_ptr()), null()),
         lengths: null_mut(),
+    };
+    LongChoices {
+        choices,
+        hidden: null(),
     }
 }
 
