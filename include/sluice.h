@@ -109,7 +109,10 @@ typedef struct SluiceMariaDbPlugin {
 extern "C" {
 #endif // __cplusplus
 
-extern const int _mysql_plugin_interface_version_;
+/**
+ * 0, which every server refuses, unless the declarations are filled in.
+ */
+extern int _mysql_plugin_interface_version_;
 
 extern const int _mysql_sizeof_struct_st_plugin_;
 
@@ -118,7 +121,10 @@ extern const int _mysql_sizeof_struct_st_plugin_;
  */
 extern struct SluiceMySqlPlugin _mysql_plugin_declarations_[2];
 
-extern const int _maria_plugin_interface_version_;
+/**
+ * 0, which every server refuses, unless the declarations are filled in.
+ */
+extern int _maria_plugin_interface_version_;
 
 extern const int _maria_sizeof_struct_st_plugin_;
 

@@ -19,8 +19,9 @@ use std::ffi::c_int;
 
 use host::abi::{MARIADB_INTERFACE_VERSION, MYSQL_INTERFACE_VERSION, MariaDbPlugin, MySqlPlugin};
 
+/// 0, which every server refuses, unless the declarations are filled in.
 #[unsafe(no_mangle)]
-pub static _mysql_plugin_interface_version_: c_int = MYSQL_INTERFACE_VERSION;
+pub static mut _mysql_plugin_interface_version_: c_int = 0;
 
 #[unsafe(no_mangle)]
 pub static _mysql_sizeof_struct_st_plugin_: c_int = size_of::<MySqlPlugin>() as c_int;
@@ -29,8 +30,9 @@ pub static _mysql_sizeof_struct_st_plugin_: c_int = size_of::<MySqlPlugin>() as 
 #[unsafe(no_mangle)]
 pub static mut _mysql_plugin_declarations_: [MySqlPlugin; 2] = [MySqlPlugin::END; 2];
 
+/// 0, which every server refuses, unless the declarations are filled in.
 #[unsafe(no_mangle)]
-pub static _maria_plugin_interface_version_: c_int = MARIADB_INTERFACE_VERSION;
+pub static mut _maria_plugin_interface_version_: c_int = 0;
 
 #[unsafe(no_mangle)]
 pub static _maria_sizeof_struct_st_plugin_: c_int = size_of::<MariaDbPlugin>() as c_int;
@@ -48,8 +50,14 @@ extern "C" fn declare() {
     host::guard(|| {
         // SAFETY: the loader runs this once, before the server can look the symbols up.
         unsafe {
-            _mysql_plugin_declarations_[0] = host::mysql::declaration();
-            _maria_plugin_declarations_[0] = host::mariadb::declaration();
+            if let Some(declaration) = host::mysql::declaration() {
+                _mysql_plugin_declarations_[0] = declaration;
+                _mysql_plugin_interface_version_ = MYSQL_INTERFACE_VERSION;
+            }
+            if let Some(declaration) = host::mariadb::declaration() {
+                _maria_plugin_declarations_[0] = declaration;
+                _maria_plugin_interface_version_ = MARIADB_INTERFACE_VERSION;
+            }
         }
     });
 }

@@ -86,10 +86,29 @@ fn with_pool<R>(body: impl FnOnce(&Arc<Pool>) -> R) -> Option<R> {
 
 struct Family {
     name: &'static str,
+    /// Decides only which family speaks in the log, so a build that hides the sign loses no more.
+    is_running: fn() -> bool,
+    /// The first version that is known to read our declaration as we mean it.
+    oldest: Version,
     tested: &'static [Series],
     version: fn() -> Version,
     /// Checks everything and changes nothing in the server.
     prepare: fn() -> Result<&'static dyn Server, String>,
+}
+
+fn is_mariadb() -> bool {
+    symbols::address(c"builtin_maria_binlog_plugin").is_some()
+}
+
+/// `None` for a server that must be shown no declaration. It would follow the misread pointers
+/// before `init` could refuse.
+fn version_to_declare(family: &Family) -> Option<Version> {
+    let version = (family.version)();
+    let verdict = version.check_age(family.name, family.oldest);
+    if let (Err(reason), true) = (&verdict, (family.is_running)()) {
+        log::write(Level::Error, &format!("not installed: {reason}"));
+    }
+    verdict.is_ok().then_some(version)
 }
 
 /// The plugin's `init`. After a refusal the server is as it was.

@@ -14,6 +14,12 @@ pub struct Version {
 pub type Series = RangeInclusive<(u32, u32)>;
 
 impl Version {
+    pub const fn new(major: u32, minor: u32, patch: u32) -> Self {
+        Self {
+            id: major * 10_000 + minor * 100 + patch,
+        }
+    }
+
     /// Ignores a suffix, as in `9.7.4-2`.
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text
@@ -32,6 +38,18 @@ impl Version {
     /// What a daemon plugin must declare to this server.
     pub fn descriptor(self) -> c_int {
         (self.id << 8) as c_int
+    }
+
+    pub fn check_age(self, family: &str, oldest: Self) -> Result<(), String> {
+        if self == Self::default() {
+            Err("the server does not tell its version".into())
+        } else if self.id < oldest.id {
+            Err(format!(
+                "{family} {self} is too old: the library cannot be loaded before {oldest}"
+            ))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn check_tested(self, family: &str, tested: &[Series]) -> Result<(), String> {
@@ -79,6 +97,17 @@ mod tests {
         for text in ["", "8.4", "8.x.1", "8.4.99999"] {
             assert_eq!(descriptor(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn an_old_or_unknown_version_is_refused() {
+        let check = |version: Version| version.check_age("MariaDB", Version::new(10, 5, 0));
+        assert_eq!(check(Version::new(10, 5, 0)), Ok(()));
+        assert_eq!(check(Version::new(12, 0, 1)), Ok(()));
+        let refusal = check(Version::new(10, 4, 34)).unwrap_err();
+        assert!(refusal.starts_with("MariaDB 10.4.34 is too old"));
+        assert!(check(Version::new(5, 5, 68)).is_err());
+        assert!(check(Version::default()).unwrap_err().contains("not tell"));
     }
 
     #[test]

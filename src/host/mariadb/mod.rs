@@ -33,6 +33,8 @@ use session::MariaDbSession;
 
 const FAMILY: Family = Family {
     name: "MariaDB",
+    is_running: super::is_mariadb,
+    oldest: Version::new(10, 5, 0),
     tested: &[(10, 11)..=(10, 11), (11, 8)..=(11, 8)],
     version,
     prepare,
@@ -195,10 +197,11 @@ fn follow_server_variables() -> Result<(), String> {
     Ok(())
 }
 
-pub fn declaration() -> MariaDbPlugin {
-    MariaDbPlugin {
+pub fn declaration() -> Option<MariaDbPlugin> {
+    let version = super::version_to_declare(&FAMILY)?;
+    Some(MariaDbPlugin {
         kind: DAEMON_PLUGIN,
-        info: leak(version().descriptor()),
+        info: leak(version.descriptor()),
         name: super::NAME.as_ptr(),
         author: super::AUTHOR.as_ptr(),
         description: super::DESCRIPTION.as_ptr(),
@@ -211,7 +214,7 @@ pub fn declaration() -> MariaDbPlugin {
         // The lowest that a server loads by default.
         maturity: MATURITY_GAMMA,
         ..MariaDbPlugin::END
-    }
+    })
 }
 
 /// From a built-in plugin's declaration, because an operator can override `server_version`.

@@ -26,6 +26,9 @@ use session::MySqlSession;
 
 const FAMILY: Family = Family {
     name: "MySQL",
+    is_running: || !super::is_mariadb(),
+    // The first general release with `check_uninstall` in the declaration.
+    oldest: Version::new(8, 0, 11),
     tested: &[(8, 0)..=(8, 0), (8, 4)..=(8, 4), (9, 0)..=(9, 7)],
     version,
     prepare,
@@ -85,10 +88,11 @@ impl Server for MySql {
     }
 }
 
-pub fn declaration() -> MySqlPlugin {
-    MySqlPlugin {
+pub fn declaration() -> Option<MySqlPlugin> {
+    let version = super::version_to_declare(&FAMILY)?;
+    Some(MySqlPlugin {
         kind: DAEMON_PLUGIN,
-        info: leak(version().descriptor()),
+        info: leak(version.descriptor()),
         name: super::NAME.as_ptr(),
         author: super::AUTHOR.as_ptr(),
         description: super::DESCRIPTION.as_ptr(),
@@ -100,7 +104,7 @@ pub fn declaration() -> MySqlPlugin {
         status_vars: show::mysql_list(),
         system_vars: VARIABLES.list,
         ..MySqlPlugin::END
-    }
+    })
 }
 
 fn version() -> Version {

@@ -21,6 +21,8 @@ pub enum ServerKind {
     MySql97,
     /// A series that the plugin does not list as tested, and so must refuse.
     UntestedMySql83,
+    /// A series that would misread the plugin's declaration, and so must not load the library.
+    OldMySql57,
 }
 
 impl ServerKind {
@@ -38,7 +40,9 @@ impl ServerKind {
 
     /// Every series, supported or not.
     pub fn known() -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().chain([Self::UntestedMySql83])
+        Self::ALL
+            .into_iter()
+            .chain([Self::UntestedMySql83, Self::OldMySql57])
     }
 
     /// The name on command lines, in test names and under `target/servers`.
@@ -50,6 +54,7 @@ impl ServerKind {
             Self::MySql84 => "mysql-8.4",
             Self::MySql97 => "mysql-9.7",
             Self::UntestedMySql83 => "mysql-8.3",
+            Self::OldMySql57 => "mysql-5.7",
         }
     }
 
@@ -68,6 +73,10 @@ impl ServerKind {
 
     pub fn is_mariadb(self) -> bool {
         self.family() == Family::MariaDb
+    }
+
+    pub(crate) fn has_admin_port(self) -> bool {
+        self != Self::OldMySql57
     }
 
     /// Whether the build ships a thread pool of its own.

@@ -41,7 +41,11 @@ pub fn supported(kind: ServerKind) -> bool {
 }
 
 pub fn untested(kind: ServerKind) -> bool {
-    !supported(kind)
+    kind == ServerKind::UntestedMySql83
+}
+
+pub fn too_old(kind: ServerKind) -> bool {
+    kind == ServerKind::OldMySql57
 }
 
 pub fn mariadb(kind: ServerKind) -> bool {

@@ -14,7 +14,7 @@ use crate::target_dir;
 /// The contents hold their own absolute path, so they are built in place. A stamp, written last,
 /// marks them complete; a directory without the right stamp is built afresh. A lock makes
 /// concurrent callers, in any process, wait for the first.
-pub(crate) fn cached(
+pub fn cached(
     name: &str,
     recipe: &str,
     build: impl FnOnce(&Path) -> Result<()>,

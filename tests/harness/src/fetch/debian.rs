@@ -1,6 +1,7 @@
 //! Debian packages, downloaded by an apt with private state and unpacked, never installed.
 
 use std::{
+    collections::HashSet,
     env, fs,
     path::{Path, PathBuf},
     process::Command,
@@ -35,7 +36,7 @@ impl Suite {
 /// where they lie, whatever the host has installed.
 pub fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &recipe(suite, packages), |root| {
-        unpack(suite, packages, Path::new("/dev/null"), root)?;
+        unpack(suite, packages, |_| true, root)?;
         launcher::wrap_programs(root)
     })
 }
@@ -44,7 +45,19 @@ pub fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
 /// the host loads.
 pub fn host_overlay(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &recipe(suite, packages), |root| {
-        unpack(suite, packages, Path::new("/var/lib/dpkg/status"), root)
+        unpack_beside(Path::new("/var/lib/dpkg"), suite, packages, root)
+    })
+}
+
+/// The packages with the dependencies to `keep`: for files that a runtime from elsewhere reads.
+pub fn files(
+    name: &str,
+    suite: Suite,
+    packages: &[&str],
+    keep: fn(&str) -> bool,
+) -> Result<PathBuf> {
+    cached(name, &recipe(suite, packages), |root| {
+        unpack(suite, packages, keep, root)
     })
 }
 
@@ -52,21 +65,55 @@ fn recipe(suite: Suite, packages: &[&str]) -> String {
     format!("{} from Debian {}", packages.join(", "), suite.name())
 }
 
-/// `installed` is the dpkg status file that lists what need not be fetched.
-fn unpack(suite: Suite, packages: &[&str], installed: &Path, root: &Path) -> Result<()> {
+/// `database` is dpkg's directory on the host.
+fn unpack_beside(database: &Path, suite: Suite, packages: &[&str], root: &Path) -> Result<()> {
+    let mut architecture = Command::new("dpkg");
+    architecture.arg("--print-architecture");
+    let architecture = output_of(architecture)?;
+    let mut query = Command::new("dpkg-query");
+    query.arg(format!("--admindir={}", database.display()));
+    query.args([
+        "--show",
+        "--showformat",
+        "${Package} ${db:Status-Status} ${Architecture}\n",
+    ]);
+    let listing = output_of(query)?;
+    let listing: HashSet<_> = listing.lines().collect();
+    let is_installed = |name: &str| {
+        [architecture.trim(), "all"]
+            .iter()
+            .any(|architecture| listing.contains(&*format!("{name} installed {architecture}")))
+    };
+    unpack(suite, packages, |name| !is_installed(name), root)
+}
+
+/// Unpacks the packages, and those of their dependencies that are `wanted`. Apt is told of no
+/// installed package: it would skip, or find a conflict with, one that is newer than the suite's.
+fn unpack(
+    suite: Suite,
+    packages: &[&str],
+    wanted: impl Fn(&str) -> bool,
+    root: &Path,
+) -> Result<()> {
     eprintln!("fetching {}", recipe(suite, packages));
     let scratch = Scratch::new()?;
-    let config = configure_apt(scratch.path(), suite, installed)?;
+    let config = configure_apt(scratch.path(), suite)?;
+    let archives = scratch.path().join("archives");
     let apt_get = |arguments: &[&str]| {
         let mut command = Command::new("apt-get");
         command.arg("--config-file").arg(&config).args(arguments);
+        command.current_dir(&archives);
         output_of(command)
     };
     apt_get(&["update", "--error-on=any"])?;
-    let download = ["install", "--download-only", "--reinstall", "--yes"];
-    apt_get(&[&download, packages].concat())?;
+    let plan = apt_get(&[&["install", "--simulate"], packages].concat())?;
+    let needed = plan
+        .lines()
+        .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next())
+        .filter(|name| packages.contains(name) || wanted(name));
+    apt_get(&["download"].into_iter().chain(needed).collect::<Vec<_>>())?;
 
-    for entry in fs::read_dir(scratch.path().join("archives"))? {
+    for entry in fs::read_dir(&archives)? {
         let archive = entry?.path();
         if archive.extension().is_some_and(|suffix| suffix == "deb") {
             let mut command = Command::new("dpkg-deb");
@@ -79,11 +126,11 @@ fn unpack(suite: Suite, packages: &[&str], installed: &Path, root: &Path) -> Res
 
 /// Writes a configuration that apt reads after the host's. It keeps the host's proxy and network
 /// settings, drops its hooks, and moves all that apt writes into `dir`.
-fn configure_apt(dir: &Path, suite: Suite, installed: &Path) -> Result<PathBuf> {
+fn configure_apt(dir: &Path, suite: Suite) -> Result<PathBuf> {
     for subdir in ["lists/partial", "archives/partial", "empty"] {
         fs::create_dir_all(dir.join(subdir))?;
     }
-    fs::write(dir.join("status"), fs::read(installed)?)?;
+    fs::write(dir.join("status"), "")?;
     let (mirror, suite) = (mirror()?, suite.name());
     fs::write(
         dir.join("sources.list"),
@@ -136,4 +183,33 @@ fn mirror() -> Result<String> {
         .min_by_key(|(release, uri)| !has_updates(release, uri))
         .map(|(_, uri)| uri.to_string())
         .with_context(|| format!("apt's sources name no Debian mirror: set {MIRROR_VARIABLE}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{DefaultHasher, Hash, Hasher};
+
+    use super::*;
+
+    #[test]
+    fn an_overlay_has_its_packages_though_the_host_has_newer_ones() -> Result<()> {
+        // It fetches again only when this file changes, so that later runs need no network.
+        let mut source = DefaultHasher::new();
+        include_str!("debian.rs").hash(&mut source);
+        let root = cached("overlay-test", &source.finish().to_string(), |root| {
+            let host = Scratch::new()?;
+            let stanzas = ["zlib1g-dev", "libc6", "libc6-dev", "linux-libc-dev"].map(|name| {
+                format!(
+                    "Package: {name}\nVersion: 99:1\nArchitecture: all\n\
+                     Status: install ok installed\nMaintainer: -\nDescription: -\n"
+                )
+            });
+            fs::write(host.path().join("status"), stanzas.join("\n"))?;
+            unpack_beside(host.path(), Suite::Bookworm, &["zlib1g-dev"], root)
+        })?;
+        assert!(root.join("usr/include/zlib.h").is_file());
+        let has = |package| root.join("usr/share/doc").join(package).exists();
+        assert!(has("zlib1g") && !has("libc6"));
+        Ok(())
+    }
 }

@@ -2,7 +2,7 @@
 //! anything. Every function returns at once when an earlier call has done the work.
 
 mod cache;
-mod conda;
+pub mod conda;
 pub mod debian;
 mod launcher;
 
@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use cache::cached;
+pub use cache::cached;
 use debian::Suite;
 
 use crate::{ServerKind, process::output_of};
@@ -205,7 +205,7 @@ pub fn bindgen_kit() -> Result<BindgenKit> {
         "libmariadb-dev",
         "libmariadbd-dev",
     ];
-    let root = debian::host_overlay("bindgen", Suite::Bookworm, &packages)?;
+    let root = debian::host_overlay("libclang", Suite::Bookworm, &packages)?;
     let library_dirs = launcher::library_dirs(&root);
     let libclang = library_dirs[0].join("libclang-14.so.1");
     let clang_headers = fs::read_dir(root.join("usr/lib/llvm-14/lib/clang"))?

@@ -207,7 +207,7 @@ impl ServerBuilder {
             format!("port={port}"),
             "bind_address=127.0.0.1".into(),
             "skip_name_resolve".into(),
-            datadir::redo_log_option(family).into(),
+            datadir::redo_log_option(self.kind).into(),
             // The kernel's budget of AIO contexts is shared, and runs out with many servers.
             "innodb_use_native_aio=OFF".into(),
         ];
@@ -230,8 +230,10 @@ impl ServerBuilder {
                 }
             }
             Family::MySql => {
-                lines.push("admin_address=127.0.0.1".into());
-                lines.push(format!("admin_port={admin_port}"));
+                if self.kind.has_admin_port() {
+                    lines.push("admin_address=127.0.0.1".into());
+                    lines.push(format!("admin_port={admin_port}"));
+                }
                 lines.push("loose_mysqlx=OFF".into());
                 // Includes notes, as MariaDB's log does.
                 lines.push("log_error_verbosity=3".into());

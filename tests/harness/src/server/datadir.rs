@@ -5,7 +5,7 @@ use std::{fs, path::Path, process::Command};
 use anyhow::Result;
 
 use crate::{
-    Family, Scratch,
+    Family, Scratch, ServerKind,
     fetch::{Installation, cached},
     process::{output_of, user_option},
 };
@@ -18,9 +18,10 @@ CREATE DATABASE test;
 ";
 
 /// A third of the default redo log, which is most of what each copy has to write.
-pub(super) fn redo_log_option(family: Family) -> &'static str {
-    match family {
+pub(super) fn redo_log_option(kind: ServerKind) -> &'static str {
+    match kind.family() {
         Family::MariaDb => "innodb_log_file_size=32M",
+        Family::MySql if kind == ServerKind::OldMySql57 => "innodb_log_file_size=16M",
         Family::MySql => "innodb_redo_log_capacity=32M",
     }
 }
@@ -29,7 +30,7 @@ pub(super) fn redo_log_option(family: Family) -> &'static str {
 /// self-signed certificate in `server-cert.pem` and `server-key.pem`.
 pub(super) fn create(installation: &Installation, datadir: &Path) -> Result<()> {
     let family = installation.kind.family();
-    let redo_log = format!("--{}", redo_log_option(family));
+    let redo_log = format!("--{}", redo_log_option(installation.kind));
     let recipe = format!("{installation:?} {redo_log} {MYSQL_SETUP}");
     let name = format!("{}-data", installation.kind);
     let template = cached(&name, &recipe, |template| match family {

@@ -113,8 +113,11 @@ impl Server {
         (Ipv4Addr::LOCALHOST, self.port()).into()
     }
 
-    /// MySQL's `admin_port` or MariaDB's `extra_port`.
+    /// MySQL's `admin_port` or MariaDB's `extra_port`. A server with neither has its usual one.
     pub fn admin_address(&self) -> SocketAddr {
+        if !self.kind().has_admin_port() {
+            return self.address();
+        }
         (Ipv4Addr::LOCALHOST, self.admin_port.number).into()
     }
 

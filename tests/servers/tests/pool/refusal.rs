@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use sluice_clients::Client;
 use sluice_harness::{INSTALL_PLUGIN, Load, Server, ServerKind};
-use sluice_server_tests::{Case, cases, mariadb, untested};
+use sluice_server_tests::{Case, cases, mariadb, too_old, untested};
 
 use crate::support::{codes, endpoint, pooled, pooled_client, with_server};
 
@@ -15,6 +15,8 @@ pub const CASES: &[Case] = cases![
     a_refusal_at_startup_leaves_a_working_server if untested,
     an_operator_can_allow_an_untested_series if untested,
     a_disguised_version_is_not_mistaken_for_an_untested_one if mariadb,
+    an_old_server_is_refused_every_way_in if too_old,
+    an_old_server_is_refused_at_startup_whatever_the_operator_allows if too_old,
 ];
 
 /// No packaged server lacks a symbol, so this misspells one in the server's copy of the plugin.
@@ -75,4 +77,27 @@ fn a_disguised_version_is_not_mistaken_for_an_untested_one(kind: ServerKind) -> 
         assert_eq!(pooled_client(server)?.value("SELECT VERSION()")?, "5.7.99");
         Ok(())
     })
+}
+
+fn an_old_server_is_refused_every_way_in(kind: ServerKind) -> Result<()> {
+    const CANNOT_OPEN_LIBRARY: u16 = 1126;
+    const PLUGIN_NOT_LOADED: u16 = 1524;
+    let server = Server::builder(kind).start()?;
+    let mut operator = Client::connect(&endpoint(&server))?;
+    for _attempt in 0..2 {
+        let reply = operator.query(INSTALL_PLUGIN)?;
+        assert_eq!(reply.error_code(), Some(CANNOT_OPEN_LIBRARY));
+    }
+    // The server takes a function from any library, and asks for no version.
+    operator.execute("CREATE FUNCTION parallel_count RETURNS INTEGER SONAME 'sluice.so'")?;
+    let reply = operator.query("SELECT parallel_count('mysql.user')")?;
+    assert_eq!(reply.error_code(), Some(PLUGIN_NOT_LOADED));
+    expect_refused(server, "is too old")
+}
+
+fn an_old_server_is_refused_at_startup_whatever_the_operator_allows(
+    kind: ServerKind,
+) -> Result<()> {
+    let builder = Server::builder(kind).option("loose-thread-pool-allow-untested-server", "ON");
+    expect_refused(builder.load(Load::AtStartup).start()?, "is too old")
 }
