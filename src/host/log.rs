@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::Thd;
 use super::symbols::lookup;
 
 const ER_CANT_INITIALIZE_UDF: c_uint = 1123;
@@ -21,6 +22,7 @@ struct PluginName(*const c_char, usize);
 
 type MySqlLog = unsafe extern "C" fn(*const *const PluginName, c_int, *const c_char, ...) -> c_int;
 type MariaDbLog = unsafe extern "C" fn(*const c_char, ...);
+type PushWarning = unsafe extern "C" fn(Thd, level: c_int, code: c_uint, *const c_char);
 type RaiseError = unsafe extern "C" fn(c_uint, *const c_char, usize, ...);
 
 fn c_string(text: String) -> CString {
@@ -60,6 +62,27 @@ pub fn tell_installer(reason: &str) {
     if has_started.is_some_and(|it| it.load(Relaxed)) {
         let message = format!("Can't initialize function 'thread_pool'; {reason}");
         raise(ER_CANT_INITIALIZE_UDF, message);
+    }
+}
+
+/// Adds to what SHOW WARNINGS says of a statement.
+///
+/// # Safety
+/// The calling thread must be running a statement of this THD.
+pub unsafe fn warn_client(thd: Thd, code: c_uint, message: String) {
+    const WARNING: c_int = 1;
+    let names = [
+        c"_Z12push_warningP3THDN13Sql_condition19enum_severity_levelEjPKc",
+        c"_Z12push_warningP3THDN21Sql_state_errno_level18enum_warning_levelEjPKc",
+    ];
+    // SAFETY: the type is that of the mangled names, and the server copies the text.
+    unsafe {
+        if let Some(push) = names
+            .into_iter()
+            .find_map(|name| lookup::<PushWarning>(name))
+        {
+            push(thd, WARNING, code, c_string(message).as_ptr());
+        }
     }
 }
 

@@ -10,7 +10,9 @@ use super::log::{self, Level};
 use super::symbols::symbols;
 use super::{Thd, guard};
 use crate::settings::{self, Value};
-use crate::users::{MAX_BYTES, UserList};
+use crate::users::{self, MAX_BYTES, UserList};
+
+const ER_WRONG_VALUE_FOR_VAR: u32 = 1231;
 
 symbols! {
     pub struct Api {
@@ -46,9 +48,18 @@ pub fn adopt_options() -> Result<(), String> {
             );
             text = c"";
         }
-        list.set(text.into());
+        store(name, list, text);
     }
     Ok(())
+}
+
+/// An item that is not an account is no error: earlier releases took any text.
+fn store(name: &CStr, list: &UserList, text: &CStr) {
+    for complaint in users::complaints(text.to_bytes()) {
+        let name = name.to_string_lossy();
+        log::write(Level::Warning, &format!("thread_pool_{name}: {complaint}"));
+    }
+    list.set(text.into());
 }
 
 fn lists() -> impl Iterator<Item = (&'static CStr, &'static UserList)> {
@@ -94,6 +105,9 @@ unsafe extern "C" fn check(
             && let Some(Ok(api)) = guard(Api::resolve)
         {
             *checked = (api.copy)(thd, text, bytes.len());
+            for complaint in guard(|| users::complaints(bytes)).unwrap_or_default() {
+                log::warn_client(thd, ER_WRONG_VALUE_FOR_VAR, complaint);
+            }
         }
         c_int::from((*checked).is_null())
     }
@@ -107,9 +121,9 @@ unsafe extern "C" fn update(
     checked: *const *const c_char,
 ) {
     guard(|| {
-        if let Some((_, list)) = lists().find(|(_, list)| list.text.as_ptr() == variable) {
+        if let Some((name, list)) = lists().find(|(_, list)| list.text.as_ptr() == variable) {
             // SAFETY: what `check` stored, or the default.
-            list.set(unsafe { text_at(*checked) }.into());
+            store(name, list, unsafe { text_at(*checked) });
         }
     });
 }

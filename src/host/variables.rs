@@ -8,7 +8,7 @@ use super::abi::*;
 use super::{Thd, leak, leak_list, user_lists};
 use crate::pool::Priority;
 use crate::settings::{self, Mode, PerSession, Setting, Value};
-use crate::users;
+use crate::users::{self, Account};
 
 /// Where the server keeps a session variable. It stays there across UNINSTALL and INSTALL.
 #[derive(Clone, Copy)]
@@ -147,7 +147,7 @@ pub unsafe fn session_value(thd: Thd, id: PerSession) -> Option<u32> {
 pub unsafe fn session_priority<'a>(
     thd: Thd,
     servers: Option<Priority>,
-    user: impl FnOnce() -> &'a [u8],
+    account: impl FnOnce() -> Account<'a>,
 ) -> (Priority, u32) {
     // SAFETY: the caller's promise.
     let value = |id| unsafe { session_value(thd, id) };
@@ -160,7 +160,7 @@ pub unsafe fn session_priority<'a>(
             .get(index(PerSession::Priority))
             .copied()
     });
-    let priority = match (users::priority(user), chosen) {
+    let priority = match (users::priority(account), chosen) {
         (Priority::Low, _) => Priority::Low,
         _ if value(PerSession::HighPriorityConnection) == Some(1) => Priority::High,
         (_, Some(chosen @ (Priority::High | Priority::Low))) => chosen,

@@ -137,7 +137,6 @@ pub enum Priority {
     High,
     Low,
     /// High, and passes every limit.
-    #[allow(dead_code)]
     Admin,
 }
 

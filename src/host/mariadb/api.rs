@@ -157,6 +157,7 @@ symbols! {
         command: unsafe extern "C" fn(Thd) -> c_int = c"thd_current_command",
         options: unsafe extern "C" fn(Thd, mask: i64) -> i64 = c"thd_test_options",
         account_name: unsafe extern "C" fn(Thd, length: *mut usize) -> *const u8 = c"thd_priv_user",
+        account_host: unsafe extern "C" fn(Thd, length: *mut usize) -> *const u8 = c"thd_priv_host",
         mdl_context: unsafe extern "C" fn(Thd) -> *mut c_void = c"thd_mdl_context",
         has_explicit_locks: unsafe extern "C" fn(context: *mut c_void) -> bool
             = c"_ZN11MDL_context18has_explicit_locksEv",

@@ -19,6 +19,7 @@ use crate::host::wire::{Wire, watch_login};
 use crate::host::{Thd, bytes_at, guard, with_pool};
 use crate::os::{forget_tls_errors, prefetch, set_errno};
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, SessionView, Task};
+use crate::users::Account;
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
 /// other worker can have the session while the server is still using it.
@@ -118,9 +119,11 @@ impl MariaDbSession {
                 _ => (api.options)(thd, OPTION_NOT_AUTOCOMMIT) != 0,
             };
             let (priority, tickets) = session_priority(thd, Some(chosen), || {
-                let mut length = 0;
-                let name = (api.account_name)(thd, &mut length);
-                bytes_at(name, length)
+                let [user, host] = [api.account_name, api.account_host].map(|part| {
+                    let mut length = 0;
+                    bytes_at(part(thd, &mut length), length)
+                });
+                Account { user, host }
             });
             Idle {
                 timeout: self.timeout.load(Relaxed),

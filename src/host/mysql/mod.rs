@@ -1,5 +1,6 @@
 //! MySQL: the plugin's declaration, and the callbacks that make it the connection handler.
 
+mod account;
 mod api;
 mod idle;
 mod layout;
@@ -84,6 +85,7 @@ impl Server for MySql {
             unsafe { (self.api.set_handler)(&HANDLER, &EVENTS) };
         }
         self.api.thread_handling.store(LOADED_DYNAMICALLY, Relaxed);
+        account::register_privilege();
         tables::add();
     }
 }

@@ -12,15 +12,15 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
+use super::account::Login;
 use super::api::*;
 use super::idle::IdleWait;
 use super::layout::Layout;
 use super::thread::resource_group::Binding;
 use super::{MySql, thread};
+use crate::host::Thd;
 use crate::host::owner::Client;
-use crate::host::variables::session_priority;
 use crate::host::wire::{Wire, watch_login};
-use crate::host::{Thd, bytes_at};
 use crate::os::{forget_tls_errors, prefetch, set_errno};
 use crate::pool::{Handle, Idle, Outcome, SECOND, SessionView, Task};
 
@@ -49,6 +49,7 @@ pub struct MySqlSession {
     /// Closed before the THD is freed, so holding the lock keeps an open THD alive.
     stage: Mutex<Stage>,
     wire: Wire,
+    login: Login,
 }
 
 /// A session that is attached to the calling thread.
@@ -137,6 +138,7 @@ impl MySqlSession {
             resource_group: Arc::default(),
             stage: Mutex::new(Stage::Accepted(channel)),
             wire: Wire::default(),
+            login: Login::default(),
         }
     }
 
@@ -352,23 +354,6 @@ impl Attached<'_> {
         }
     }
 
-    fn account_name(&self) -> &[u8] {
-        let (mut context, mut name) = (
-            null_mut(),
-            Text {
-                start: null(),
-                length: 0,
-            },
-        );
-        // SAFETY: attached. The name lasts until the session's next command.
-        unsafe {
-            if !(self.api.security_context)(self.objects.thd, &mut context) {
-                (self.api.security_option)(context, c"priv_user".as_ptr(), &mut name);
-            }
-            bytes_at(name.start, name.length)
-        }
-    }
-
     fn idle_wait(&self) -> Option<&IdleWait> {
         self.layout()?.idle_wait.as_ref()
     }
@@ -378,7 +363,7 @@ impl Attached<'_> {
         let layout = self.layout();
         // SAFETY: attached until `reset_globals`, and ours with its instrument current after that.
         unsafe {
-            let (priority, tickets) = session_priority(thd, None, || self.account_name());
+            let (priority, tickets) = self.session.login.priority(api, thd);
             let idle = Idle {
                 timeout: (api.wait_timeout)(thd).saturating_mul(SECOND),
                 is_holder: (api.is_in_transaction)(thd)

@@ -1,6 +1,7 @@
 //! The plugin in real servers: how it loads, what clients see, and what its variables do.
 
 mod accounting;
+mod accounts;
 mod acknowledgements;
 mod batches;
 mod clusters;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
         instruments::CASES,
         variables::CASES,
         settings::CASES,
+        accounts::CASES,
         counters::CASES,
         tables::CASES,
         monitoring::CASES,
