@@ -16,6 +16,7 @@ mod loading;
 mod monitoring;
 mod packaging;
 mod parallel;
+mod promises;
 mod protocol;
 mod refusal;
 mod scale;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
         variables::CASES,
         settings::CASES,
         accounts::CASES,
+        promises::CASES,
         counters::CASES,
         tables::CASES,
         monitoring::CASES,
