@@ -1,6 +1,7 @@
 //! The project's commands: `cargo xtask --help`.
 
 mod bench;
+mod clients;
 mod demo;
 mod error_log;
 mod fetch;
@@ -29,6 +30,8 @@ enum Task {
     Mtr(mtr::Options),
     /// Run the servers' own test suites with the last release build, and list what it changes
     Upstream(upstream::Options),
+    /// Run real client libraries under a backlog, and list what the last release build changes
+    Clients(clients::Options),
     /// Run money transfers on the last release build amid kills, bad clients, changes and crashes
     Soak(soak::Options),
 }
@@ -41,6 +44,35 @@ fn main() -> Result<()> {
         Task::Test(options) => test::run(&options),
         Task::Mtr(options) => mtr::run(&options),
         Task::Upstream(options) => upstream::run(&options),
+        Task::Clients(options) => clients::run(&options),
         Task::Soak(options) => soak::run(&options),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_promised_command_and_flag_is_still_there() {
+        let list = include_str!("../../tests/servers/promises/commands.txt");
+        let mut root = Task::command();
+        root.build();
+        for line in list.lines().filter(|line| !line.starts_with('#')) {
+            let mut command = &root;
+            for word in line.split(' ') {
+                let Some(flag) = word.strip_prefix("--") else {
+                    command = command.find_subcommand(word).expect(line);
+                    continue;
+                };
+                let is_known = command.get_arguments().any(|argument| {
+                    let aliases = argument.get_all_aliases().unwrap_or_default();
+                    argument.get_long() == Some(flag) || aliases.contains(&flag)
+                });
+                assert!(is_known, "{} has lost {word}", command.get_name());
+            }
+        }
     }
 }
