@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use sluice_clients::{Client, Transport};
-use sluice_harness::{Server, ServerBuilder, ServerKind, Signal, wait_until};
+use sluice_harness::{PATIENCE, Server, ServerBuilder, ServerKind, Signal, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
@@ -110,6 +110,12 @@ fn a_write_outlasts_a_client_that_says_goodbye_at_once(kind: ServerKind) -> Resu
     })
 }
 
+/// Runs a session's only prepared statement. MySQL numbers it 1, and MariaDB takes -1 for the last.
+fn execution(kind: ServerKind) -> Vec<u8> {
+    let statement = if kind.is_mariadb() { u32::MAX } else { 1 };
+    [&b"\x17"[..], &statement.to_le_bytes(), b"\0\x01\0\0\0"].concat()
+}
+
 /// Repeats a request of every client until their replies have been sent together.
 fn expect_batches(
     server: &Server,
@@ -142,10 +148,7 @@ fn replies_inside_an_open_transaction_are_batched(kind: ServerKind) -> Result<()
         }
         let query = |row| format!("\x03{}", increment(row)).into_bytes();
         expect_batches(server, &mut clients, query)?;
-        // MySQL numbers a session's statements from 1, and MariaDB takes -1 for the last.
-        let statement = if kind.is_mariadb() { u32::MAX } else { 1 };
-        let execution = [&b"\x17"[..], &statement.to_le_bytes(), b"\0\x01\0\0\0"].concat();
-        expect_batches(server, &mut clients, |_| execution.clone())
+        expect_batches(server, &mut clients, |_| execution(kind))
     })
 }
 
@@ -155,8 +158,9 @@ fn the_switch_for_tests_holds_a_reply_without_a_backlog(kind: ServerKind) -> Res
         create_counters(server, 1)?;
         let mut client = pooled_client(server)?;
         client.execute(&increment(0))?;
-        assert!(!has_held());
-        assert_eq!(client.number("SELECT n FROM counters")?, 1);
+        client.send_commands(&[b"\x16SELECT n FROM counters"])?;
+        assert!(client.answers_within(PATIENCE)? && !has_held());
+        client.send_commands(&[&execution(kind)])?;
         wait_until("the log tells of a held reply", || Ok(has_held()))
     })
 }
