@@ -144,6 +144,9 @@ symbols! {
         /// Shuts down the reading half of a THD's socket.
         hang_up: unsafe extern "C" fn(Thd) = c"_Z22post_kill_notificationP3THD",
         is_alive: unsafe extern "C" fn(Thd) -> bool = c"_Z23thd_is_connection_aliveP3THD",
+        /// Whether a plugin has come or gone since the session took its hold on the audit plugins.
+        must_release_audit: unsafe extern "C" fn(Thd) -> bool = c"_Z28mysql_audit_release_requiredP3THD",
+        release_audit: unsafe extern "C" fn(Thd) = c"_Z19mysql_audit_releaseP3THD",
         turn_away: unsafe extern "C" fn(*mut Connect, error: c_uint) = c"_ZN7CONNECT16close_and_deleteEj",
         is_stopping: &'static AtomicBool = c"abort_loop",
         /// Null unless the server accepts TLS.

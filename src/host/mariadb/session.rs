@@ -237,7 +237,12 @@ unsafe extern "C" fn start_io(connection: *const Connection) -> c_int {
     // SAFETY: a virtual call, made while the THD is still attached.
     let noted = guard(|| unsafe {
         let session = session(connection);
-        let idle = session.describe_idle(session.connection.thd.load(Relaxed));
+        let (api, thd) = (&session.server.api, session.connection.thd.load(Relaxed));
+        // `tp_callback` leaves this until the next command, and an UNINSTALL waits for it.
+        if (api.must_release_audit)(thd) {
+            (api.release_audit)(thd);
+        }
+        let idle = session.describe_idle(thd);
         *session.outcome.lock() = Some(Outcome::Idle(idle));
     });
     c_int::from(noted.is_none())

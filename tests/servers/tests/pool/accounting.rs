@@ -1,9 +1,11 @@
 //! The server's own books on connections stay right.
 
-use anyhow::Result;
+use std::fs;
+
+use anyhow::{Context, Result};
 use sluice_clients::{Client, ServerError};
-use sluice_harness::{PATIENCE, ServerKind, wait_until};
-use sluice_server_tests::{Case, cases, mysql};
+use sluice_harness::{PATIENCE, ServerKind, fetch, wait_until};
+use sluice_server_tests::{Case, cases, mariadb, mysql};
 
 use crate::support::{
     codes, count_sessions, endpoint, expect_closed, pooled, pooled_client, pooled_clients,
@@ -15,6 +17,7 @@ pub const CASES: &[Case] = cases![
     processlist_and_counters_follow_each_connection,
     performance_schema_attributes_work_to_its_session,
     the_memory_limit_counts_what_idle_sessions_hold_and_no_more if mysql,
+    an_audit_plugin_goes_while_the_session_that_uninstalled_it_is_idle if mariadb,
 ];
 
 fn max_connections_holds_and_spares_the_admin_port(kind: ServerKind) -> Result<()> {
@@ -182,5 +185,23 @@ fn the_memory_limit_counts_what_idle_sessions_hold_and_no_more(kind: ServerKind)
         let refusal = latecomer.read_reply()?.error_code();
         assert_eq!(refusal, Some(codes::MYSQL_GLOBAL_MEMORY_LIMIT));
         expect_closed(server, &mut latecomer)
+    })
+}
+
+fn an_audit_plugin_goes_while_the_session_that_uninstalled_it_is_idle(
+    kind: ServerKind,
+) -> Result<()> {
+    let package = fetch::test_runner(kind)?.context("no package has the plugin")?;
+    with_server(pooled(kind), |server| {
+        let library = package.join("usr/lib/mysql/plugin/sql_errlog.so");
+        fs::copy(library, server.dir().join("plugin/audit.so"))?;
+        let mut operator = pooled_client(server)?;
+        operator.execute("INSTALL PLUGIN sql_error_log SONAME 'audit.so'")?;
+        operator.execute("UNINSTALL PLUGIN sql_error_log")?;
+        let listed =
+            "SELECT COUNT(*) FROM information_schema.plugins WHERE plugin_library = 'audit.so'";
+        wait_until("the plugin is gone", || {
+            Ok(server.value::<u64>(listed)? == 0)
+        })
     })
 }
