@@ -15,16 +15,33 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn is_any_of(&self, types: &[&str]) -> bool {
+        types.contains(&&*self.data_type)
+    }
+
     pub fn is_integer(&self) -> bool {
-        ["tinyint", "smallint", "mediumint", "int", "bigint"].contains(&&*self.data_type)
+        self.is_any_of(&["tinyint", "smallint", "mediumint", "int", "bigint"])
+    }
+
+    pub fn is_numeric(&self) -> bool {
+        self.is_integer() || self.is_any_of(&["decimal", "float", "double", "bit", "year"])
+    }
+
+    pub fn has_date(&self) -> bool {
+        self.is_any_of(&["date", "datetime", "timestamp"])
+    }
+
+    pub fn is_spatial(&self) -> bool {
+        let shapes = ["geometry", "point", "linestring", "polygon", "collection"];
+        shapes.iter().any(|shape| self.data_type.ends_with(shape))
     }
 
     pub fn is_short_text(&self) -> bool {
-        ["char", "varchar"].contains(&&*self.data_type)
+        self.is_any_of(&["char", "varchar"])
     }
 
     pub fn is_short_binary(&self) -> bool {
-        ["binary", "varbinary"].contains(&&*self.data_type)
+        self.is_any_of(&["binary", "varbinary"])
     }
 
     pub fn is_binary(&self) -> bool {
@@ -50,7 +67,8 @@ impl Table {
         };
         let [[kind, engine]] = &found[..] else {
             // The server decides whether this caller may learn that there is no such table.
-            link.value(&Query::new(request, &Self::default()).probe(&[]))?;
+            let query = Query::new(link, request, &Self::default())?;
+            link.value(&query.probe(&[]))?;
             return refusal("");
         };
         if kind != "BASE TABLE" {

@@ -2,6 +2,7 @@
 
 /// The same numbers on both servers.
 pub mod codes {
+    pub const NODE_NOT_READY: u32 = 1047;
     pub const INTERNAL: u32 = 1105;
     pub const CANNOT_CREATE_THREAD: u32 = 1135;
     pub const IN_TRANSACTION: u32 = 1192;
@@ -33,6 +34,10 @@ impl Error {
 
     pub fn argument(reason: impl std::fmt::Display) -> Self {
         Self::new(codes::WRONG_ARGUMENTS, reason)
+    }
+
+    pub fn unsupported(reason: impl std::fmt::Display) -> Self {
+        Self::new(codes::NOT_SUPPORTED, reason)
     }
 
     pub fn interrupted(code: u32) -> Self {

@@ -4,7 +4,8 @@
 //! the table and compared itself, so a bad guess costs time and never a row.
 
 use super::catalog::Column;
-use super::{Error, Result, quote};
+use super::link::Link;
+use super::{Dialect, Error, Result, quote};
 
 /// Nearly every collation has these in this order, whatever it does with case and punctuation.
 const ALPHABET: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";
@@ -15,13 +16,22 @@ pub enum KeyValue {
     String(Vec<u8>),
 }
 
-pub fn can_split(column: &Column) -> bool {
+pub fn can_split(link: &mut Link, column: &Column) -> Result<bool> {
+    if !column.is_short_text() {
+        return Ok(column.is_integer() || column.is_short_binary());
+    }
     let is_known = is_utf8(column) || ["ascii", "latin1"].contains(&&*column.charset);
-    // MariaDB's index pads these, and its comparison does not.
-    let is_out_of_order = column.data_type == "char" && column.collation.contains("nopad");
-    column.is_integer()
-        || column.is_short_binary()
-        || (column.is_short_text() && is_known && !is_out_of_order)
+    // MariaDB's index pads a CHAR with spaces, even if its comparison does not.
+    let is_padded = link.dialect == Dialect::MariaDb && column.data_type == "char";
+    Ok(is_known && (!is_padded || ignores_trailing_spaces(link, column)?))
+}
+
+/// A collation's name does not tell.
+fn ignores_trailing_spaces(link: &mut Link, column: &Column) -> Result<bool> {
+    let [bare, padded] = ["a", "a "].map(|it| quote::string(&column.charset, it.as_bytes()));
+    let collation = quote::name(&column.collation);
+    let verdict = link.value(&format!("SELECT {bare} COLLATE {collation} = {padded}"))?;
+    Ok(verdict.as_deref() == Some(b"1"))
 }
 
 fn is_utf8(column: &Column) -> bool {

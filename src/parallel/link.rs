@@ -34,7 +34,7 @@ impl<'a> Link<'a> {
         link.execute(&format!(
             "SET NAMES utf8mb4, time_zone = {}, sql_mode = {}, lock_wait_timeout = {}, \
              {time_limit} = 0, autocommit = 1, completion_type = 0, sql_auto_is_null = 0, \
-             sql_select_limit = {}",
+             sql_big_selects = 1, sql_select_limit = {}",
             quote::text(&settings.time_zone),
             quote::text(&settings.sql_mode),
             settings.lock_wait_timeout.min(MAX_LOCK_WAIT_SECONDS),
@@ -45,7 +45,7 @@ impl<'a> Link<'a> {
     }
 
     pub fn execute(&mut self, sql: &str) -> Result<()> {
-        self.rows(sql).map(drop)
+        self.unless_stopped(|session| session.execute(sql))
     }
 
     /// For what describes a table or a plan. NULL reads as an empty string.

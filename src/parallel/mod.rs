@@ -11,6 +11,7 @@ mod budget;
 mod catalog;
 mod counters;
 mod error;
+mod filter;
 mod key;
 mod link;
 mod merge;
@@ -23,6 +24,7 @@ mod scan;
 mod snapshot;
 mod team;
 mod thread;
+mod value;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -30,7 +32,8 @@ use std::time::Duration;
 pub use budget::{MAX_THREADS, threads_in_use};
 pub use counters::Counter;
 pub use error::{Error, Result, codes};
-pub use request::{Aggregate, Request, Value};
+pub use request::{Aggregate, Request};
+pub use value::{Argument, Coercibility, Kind, Text, Value};
 
 use catalog::Table;
 use link::Link;
@@ -70,6 +73,9 @@ pub trait Server: Sync {
 
 /// Dropping it ends its transaction and releases its locks.
 pub trait Session {
+    /// For a statement that has no result set.
+    fn execute(&mut self, sql: &str) -> Result<()>;
+    /// For a statement that is soon over, unless it waits for a lock.
     fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Cell>>>;
     /// For a SELECT of one column and at most one row. No row gives NULL.
     fn value(&mut self, select: &str) -> Result<Cell>;
@@ -88,6 +94,8 @@ pub struct Settings {
     /// The one in which text is returned.
     pub charset: String,
     pub lock_wait_timeout: u64,
+    /// `max_join_size`, unless `sql_big_selects` lifts it.
+    pub max_join_size: Option<u64>,
     pub cpus: usize,
     pub threads: usize,
     pub max_threads: usize,
@@ -124,7 +132,7 @@ impl Call<'_> {
     fn lead(self, team: &Team) -> Result<Cell> {
         let link = &mut Link::open(self, team, Rights::Callers)?;
         let table = Table::describe(link, self.request)?;
-        let query = Query::new(self.request, &table);
+        let query = Query::new(link, self.request, &table)?;
         // A bad call must fail here and not in EXPLAIN, where MariaDB would leak its result set.
         link.value(&query.probe(&[]))?;
         let (way, is_long) = match plan::choose(self, link, &table, &query) {
@@ -143,6 +151,9 @@ impl Call<'_> {
         if self.server.dialect() == Dialect::MySql && self.request.is_bare_count() {
             let threads = self.settings.threads;
             link.execute(&format!("SET innodb_parallel_read_threads = {threads}"))?;
+        }
+        if let Some(rows) = self.settings.max_join_size {
+            link.execute(&format!("SET max_join_size = {rows}, sql_big_selects = 0"))?;
         }
         let answer = link.value(&query.plain(&self.settings.charset))?;
         way.add();

@@ -65,7 +65,9 @@ pub fn choose(call: Call, link: &mut Link, table: &Table, query: &Query) -> Plan
         && access.is_clustered
         && access.rows >= settings.min_rows.max(2 * least_grain)
         && !(link.dialect == Dialect::MySql && call.request.is_bare_count());
-    if !is_faster {
+    // Only the plain statement shows whether the server finds it too big.
+    let may_be_too_big = (settings.max_join_size).is_some_and(|most| most / 2 < access.rows);
+    if !is_faster || may_be_too_big {
         return plain;
     }
     let Ok(Some((key, merge))) = exact_way(call, link, table, query) else {
@@ -120,7 +122,10 @@ fn exact_way(
 
 pub fn key_of(call: Call, link: &mut Link, table: &Table) -> Result<Key> {
     let (mut columns, is_whole) = table.primary_key(link, call.request)?;
-    let usable = columns.iter().take_while(|it| key::can_split(it)).count();
+    let mut usable = 0;
+    while usable < columns.len() && key::can_split(link, &columns[usable])? {
+        usable += 1;
+    }
     let is_whole = is_whole && usable == columns.len();
     columns.truncate(usable);
     Ok(Key { columns, is_whole })

@@ -3,7 +3,7 @@
 use super::catalog::{Column, Table};
 use super::link::Link;
 use super::request::Filter;
-use super::{Aggregate, Dialect, Error, Request, Result, Value, quote};
+use super::{Aggregate, Dialect, Error, Request, Result, filter, quote};
 
 pub struct Query {
     pub table: String,
@@ -23,7 +23,7 @@ pub struct Access {
 }
 
 impl Query {
-    pub fn new(request: &Request, table: &Table) -> Self {
+    pub fn new(link: &mut Link, request: &Request, table: &Table) -> Result<Self> {
         let function = match request.aggregate {
             Aggregate::Count => "COUNT",
             Aggregate::Sum => "SUM",
@@ -32,8 +32,8 @@ impl Query {
         };
         let name = request.column.as_deref();
         let column = name.and_then(|name| table.column(name));
-        let condition = |filter: &Filter| condition(filter, table.column(&filter.column));
-        Self {
+        let condition = |it: &Filter| filter::condition(link, it, table.column(&it.column));
+        Ok(Self {
             table: [&request.schema, &request.table]
                 .map(|part| quote::name(part))
                 .join("."),
@@ -42,8 +42,12 @@ impl Query {
                 && column.is_some_and(|column| !column.charset.is_empty()),
             gives_float: request.aggregate != Aggregate::Sum
                 && column.is_some_and(|column| column.data_type == "float"),
-            filters: request.filters.iter().map(condition).collect(),
-        }
+            filters: request
+                .filters
+                .iter()
+                .map(condition)
+                .collect::<Result<_>>()?,
+        })
     }
 
     /// The whole call in one statement. Text comes back in `charset`.
@@ -110,21 +114,6 @@ pub fn where_all(conditions: &[String]) -> String {
         [] => String::new(),
         _ => format!(" WHERE {}", conditions.join(" AND ")),
     }
-}
-
-fn condition(filter: &Filter, column: Option<&Column>) -> String {
-    let literal = match &filter.value {
-        Value::Null => "NULL".into(),
-        Value::Exact(digits) => String::from_utf8_lossy(digits).into_owned(),
-        Value::Real(number) => format!("{number:e}"),
-        // MariaDB does not tell us that an argument is binary, and it need not be valid text.
-        Value::String { bytes, .. } if column.is_some_and(Column::is_binary) => {
-            quote::string("binary", bytes)
-        }
-        Value::String { charset, bytes } => quote::string(charset, bytes),
-    };
-    let (name, operator) = (quote::name(&filter.column), filter.operator);
-    format!("{name} {operator} {literal}")
 }
 
 fn explain(link: &mut Link, select: &str) -> Result<Access> {

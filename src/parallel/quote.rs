@@ -8,11 +8,23 @@ pub fn name(name: &str) -> String {
 
 /// Compares as a quoted literal does. `charset` must be a name that the server gave.
 pub fn string(charset: &str, bytes: &[u8]) -> String {
-    let mut literal = format!("_{charset} X'");
-    for byte in bytes {
-        let _ = write!(literal, "{byte:02X}");
+    format!("_{charset} X'{}'", digits(bytes))
+}
+
+/// Compares as a number with a number, and else as a binary string.
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    match bytes {
+        [] => "b''".into(),
+        _ => format!("0x{}", digits(bytes)),
     }
-    literal + "'"
+}
+
+fn digits(bytes: &[u8]) -> String {
+    let mut digits = String::new();
+    for byte in bytes {
+        let _ = write!(digits, "{byte:02X}");
+    }
+    digits
 }
 
 pub fn text(text: &str) -> String {

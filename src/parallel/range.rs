@@ -47,9 +47,15 @@ impl Cutter<'_> {
 
     pub fn conditions(self, range: &Range) -> Vec<String> {
         let column = self.column_after(&range.fixed);
+        let name = quote::name(&column.name);
         let (first, last) = (range.first.literal(column), range.last.literal(column));
-        let between = format!("{} BETWEEN {first} AND {last}", quote::name(&column.name));
-        self.equalities(&range.fixed).chain([between]).collect()
+        // The optimizer reads BETWEEN as `=` if its ends are equal in their own collation, which
+        // is not the column's.
+        let within = match column.is_short_text() {
+            true => format!("{name} >= {first} AND {name} <= {last}"),
+            false => format!("{name} BETWEEN {first} AND {last}"),
+        };
+        self.equalities(&range.fixed).chain([within]).collect()
     }
 
     pub fn exceeds(self, link: &mut Link, range: &Range, grain: u64) -> Result<bool> {

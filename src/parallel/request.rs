@@ -1,6 +1,6 @@
 //! A function's arguments, checked. Nothing here is SQL yet.
 
-use super::{Error, Result};
+use super::{Argument, Error, Result, Value};
 
 const MAX_NAME_CHARACTERS: usize = 64;
 
@@ -45,23 +45,12 @@ impl Aggregate {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Null,
-    /// An integer or a decimal, as the server prints it.
-    Exact(Vec<u8>),
-    Real(f64),
-    String {
-        charset: String,
-        bytes: Vec<u8>,
-    },
-}
-
 #[derive(Debug, PartialEq)]
 pub struct Filter {
     pub column: String,
     pub operator: &'static str,
     pub value: Value,
+    pub varies: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -78,26 +67,27 @@ impl Request {
     /// `decode` converts from the named character set, or fails if the bytes are not valid in it.
     pub fn parse(
         aggregate: Aggregate,
-        arguments: &[Value],
+        arguments: &[Argument],
         decode: impl Fn(&str, &[u8]) -> Option<String>,
     ) -> Result<Self> {
         aggregate.check_argument_count(arguments.len())?;
-        let text = |value: &Value, what: &str| {
-            let text = match value {
-                Value::String { charset, bytes } => decode(charset, bytes),
+        let text = |argument: &Argument, what: &str| {
+            let text = match &argument.value {
+                Value::String(text) => decode(&text.charset, &text.bytes),
                 _ => None,
             };
             text.ok_or_else(|| Error::argument(format!("{what} must be a valid string")))
         };
-        let column = |value| checked_name(text(value, "a column's name")?);
+        let column = |name| checked_name(text(name, "a column's name")?);
         let filter = |triple| {
-            let [name, operator, value]: &[Value; 3] = triple;
+            let [name, operator, Argument { value, varies }]: &[Argument; 3] = triple;
             let operator = operator_named(&text(operator, "an operator")?)?;
             check_value(operator, value)?;
             Ok(Filter {
                 column: column(name)?,
                 operator,
                 value: value.clone(),
+                varies: *varies,
             })
         };
         let (leading, filters) = arguments.split_at(aggregate.leading_arguments());
@@ -129,15 +119,15 @@ fn check_value(operator: &str, value: &Value) -> Result<()> {
     let problem = match value {
         Value::Null => return Ok(()),
         _ if operator.starts_with("IS") => "IS and IS NOT take only NULL",
-        Value::Exact(number) => {
+        Value::Exact(number) | Value::Year(number) => {
             let unsigned = number.strip_prefix(b"-").unwrap_or(number);
             if unsigned.splitn(2, |&byte| byte == b'.').all(is_digits) {
                 return Ok(());
             }
-            "a number is not in decimal digits; add 0 to a BIT value"
+            "a number is not in decimal digits"
         }
         Value::Real(number) if !number.is_finite() => "a number is not finite",
-        Value::Real(_) | Value::String { .. } => return Ok(()),
+        Value::Truth(_) | Value::Real(_) | Value::String(_) => return Ok(()),
     };
     Err(Error::argument(problem))
 }
@@ -185,15 +175,26 @@ fn first_part(text: &str) -> Option<(String, &str)> {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+    use crate::parallel::{Coercibility, Kind, Text};
 
     fn string(text: &str) -> Value {
-        let (charset, bytes) = ("utf8mb4".into(), text.into());
-        Value::String { charset, bytes }
+        Value::String(Text {
+            bytes: text.into(),
+            kind: Kind::Plain,
+            charset: "utf8mb4".into(),
+            collation: "utf8mb4_bin".into(),
+            coercibility: Coercibility::Coercible,
+        })
     }
 
-    fn count(arguments: &[Value]) -> Result<Request> {
+    fn count(values: &[Value]) -> Result<Request> {
+        let constant = |value| Argument {
+            value,
+            varies: false,
+        };
+        let arguments = Vec::from_iter(values.iter().cloned().map(constant));
         let decode = |_: &str, bytes: &[u8]| String::from_utf8(bytes.into()).ok();
-        Request::parse(Aggregate::Count, arguments, decode)
+        Request::parse(Aggregate::Count, &arguments, decode)
     }
 
     #[test]

@@ -5,8 +5,11 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use super::{Backend, IS_SCANNING, KillSwitch, SESSION_SCOPE, text};
+use super::item::{Description, Item, mariadb::Items};
+use super::place::Places;
+use super::{Backend, Caller, IS_SCANNING, KillSwitch, SESSION_SCOPE, text};
 use crate::host::abi::{UdfArguments, UdfInit};
 use crate::host::symbols::symbols;
 use crate::host::threads::STACK_MARGIN;
@@ -16,6 +19,12 @@ use crate::parallel::{
 };
 
 const KILL_QUERY: c_int = 4;
+/// Our statements with a result set take far less, unless they wait for a lock.
+const RESULT_SET_PATIENCE: Duration = Duration::from_secs(1);
+const MDL_TABLE: c_int = 2;
+const MDL_SHARED_WRITE: c_int = 4;
+/// Several times the size of a real THD.
+const DUMMY_WORDS: usize = 16 * 1024;
 
 type Connection = *mut c_void;
 type ResultSet = *mut c_void;
@@ -43,6 +52,16 @@ symbols! {
         /// The key is the schema and the table, each with its terminator.
         find_temporary_table: unsafe extern "C" fn(Thd, key: *const u8, c_uint) -> *mut c_void
             = c"_ZN3THD31find_tmp_table_share_w_base_keyEPKcj",
+        metadata_locks: unsafe extern "C" fn(Thd) -> *mut c_void = c"thd_mdl_context",
+        /// Or a stronger one.
+        holds_lock: unsafe extern "C" fn(locks: *mut c_void, space: c_int, schema: *const c_char, table: *const c_char, kind: c_int) -> bool
+            = c"_ZN11MDL_context13is_lock_ownerEN7MDL_key18enum_mdl_namespaceEPKcS3_13enum_mdl_type",
+        is_replica: unsafe extern "C" fn(Thd) -> bool = c"thd_is_slave",
+
+        is_galera_applier: unsafe extern "C" fn(Thd) -> bool = c"wsrep_thd_is_applying",
+        is_in_galera: unsafe extern "C" fn(Thd) -> bool = c"wsrep_on",
+        is_galera_ready: unsafe extern "C" fn() -> bool = c"_Z15wsrep_ready_getv",
+        galera_rejects: &'static AtomicU64 = c"wsrep_reject_queries",
 
         account_name: unsafe extern "C" fn(Thd, length: *mut usize) -> *const c_char = c"thd_priv_user",
         host: unsafe extern "C" fn(Thd) -> *const c_char = c"thd_client_host",
@@ -52,6 +71,8 @@ symbols! {
         set_account: unsafe extern "C" fn(*const c_void, Thd, *const c_void)
             = c"_ZN16Security_context24restore_security_contextEP3THDPS_",
 
+        thread_id: unsafe extern "C" fn(Thd) -> usize = c"thd_get_thread_id",
+        new_thread_id: unsafe extern "C" fn() -> u64 = c"_Z14next_thread_idv",
         stack_size: &'static AtomicU64 = c"my_thread_stack_size",
         /// Returns true if it failed.
         thread_init: unsafe extern "C" fn() -> bool = c"my_thread_init",
@@ -79,6 +100,15 @@ symbols! {
 }
 
 impl Api {
+    /// Which word of a THD is its id. In the dummy each word holds its own number.
+    fn find_thread_id(&self) -> Result<usize, String> {
+        let mut dummy = Vec::from_iter(0..DUMMY_WORDS);
+        // SAFETY: the accessor only reads one field.
+        let word = unsafe { (self.thread_id)(dummy.as_mut_ptr().cast()) };
+        let word = Some(word).filter(|word| (1..DUMMY_WORDS).contains(word));
+        word.ok_or_else(|| "this build's THD (id) is not laid out as expected".into())
+    }
+
     /// The account whose privileges the session is using, which a stored program may have switched.
     ///
     /// # Safety
@@ -96,7 +126,7 @@ impl Api {
             is_known.then_some(account)
         };
         let reason = "this build's Security_context is not laid out as expected";
-        account.ok_or_else(|| Error::new(codes::NOT_SUPPORTED, reason))
+        account.ok_or_else(|| Error::unsupported(reason))
     }
 }
 
@@ -118,13 +148,20 @@ pub fn is_asking_for_thd() -> bool {
 pub struct MariaDb {
     api: &'static Api,
     texts: text::Api,
+    places: Places,
+    items: Items,
+    thread_id_word: usize,
 }
 
 impl MariaDb {
     pub fn new() -> Result<Self, String> {
+        let api = Api::resolve()?;
         Ok(Self {
             texts: text::Api::resolve()?,
-            api: Box::leak(Box::new(Api::resolve()?)),
+            places: Places::new(true)?,
+            items: Items::new()?,
+            thread_id_word: api.find_thread_id()?,
+            api: Box::leak(Box::new(api)),
         })
     }
 }
@@ -137,6 +174,31 @@ impl Backend for MariaDb {
     fn current_thd(&self) -> Thd {
         // SAFETY: it has no precondition.
         unsafe { (self.api.current_thd)() }
+    }
+
+    fn places(&self) -> &Places {
+        &self.places
+    }
+
+    /// Galera's appliers must refuse what the first node does, or the nodes would differ.
+    unsafe fn is_replica(&self, thd: Thd) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { (self.api.is_replica)(thd) && !(self.api.is_galera_applier)(thd) }
+    }
+
+    /// The server checks only statements that name a table, and no local connection's.
+    fn check_cluster(&self, caller: Caller) -> Result<()> {
+        let api = self.api;
+        // SAFETY: a caller's THD is this thread's.
+        let is_cut_off = unsafe {
+            (api.is_in_galera)(caller.thd)
+                && (!(api.is_galera_ready)() || api.galera_rejects.load(Relaxed) != 0)
+        };
+        if is_cut_off && !caller.flag_variable(c"wsrep_dirty_reads")? {
+            let reason = "this Galera node does not take queries now";
+            return Err(Error::new(codes::NODE_NOT_READY, reason));
+        }
+        Ok(())
     }
 
     unsafe fn has_options(&self, thd: Thd, mask: i64) -> bool {
@@ -174,8 +236,18 @@ impl Backend for MariaDb {
         }
     }
 
-    unsafe fn argument_charset(&self, _: &mut UdfArguments, _: u32) -> *const c_char {
-        null()
+    unsafe fn is_writing(&self, thd: Thd, schema: &CStr, table: &CStr) -> Result<bool> {
+        let (schema, table) = (schema.as_ptr(), table.as_ptr());
+        // SAFETY: the caller's promise.
+        Ok(unsafe {
+            let locks = (self.api.metadata_locks)(thd);
+            (self.api.holds_lock)(locks, MDL_TABLE, schema, table, MDL_SHARED_WRITE)
+        })
+    }
+
+    unsafe fn describe(&self, item: Item, _: *mut UdfArguments, _: u32) -> Description {
+        // SAFETY: the caller's promise.
+        unsafe { self.items.describe(item) }
     }
 
     /// A function's result is always binary.
@@ -187,6 +259,7 @@ impl Backend for MariaDb {
             // SAFETY: the caller's promise.
             account: unsafe { self.api.account(thd) }?,
             function: aggregate.function(),
+            thread_id_word: self.thread_id_word,
         }))
     }
 }
@@ -197,6 +270,7 @@ struct Sessions {
     account: *const Account,
     /// One that is known to have been created.
     function: &'static str,
+    thread_id_word: usize,
 }
 
 // SAFETY: the account's owner waits while other threads read it.
@@ -220,7 +294,7 @@ impl Server for Sessions {
         let api = self.api;
         let mut session = Local::connect(api)?;
         ASKING.set(Some((api, null_mut())));
-        let asked = session.rows(&format!("DO {}()", self.function));
+        let asked = session.execute(&format!("DO {}()", self.function));
         let thd = ASKING
             .take()
             .map(|(_, thd)| thd)
@@ -228,6 +302,9 @@ impl Server for Sessions {
         asked?;
         let thd = thd.ok_or_else(|| Error::internal("cannot find an internal session"))?;
         session.thd = thd;
+        // Every local connection has the id 0, but the names of temporary files need it unique.
+        // SAFETY: the THD is this connection's, and no other thread knows of it yet.
+        unsafe { *thd.cast::<u64>().add(self.thread_id_word) = (api.new_thread_id)() };
         // SAFETY: the THD is this connection's, and `Drop` undoes both changes before it goes.
         unsafe {
             session.switch.arm(thd);
@@ -284,6 +361,30 @@ impl Local {
         }
     }
 
+    fn run(&self, sql: &str) -> Result<Vec<Vec<parallel::Cell>>> {
+        let Self {
+            api, connection, ..
+        } = *self;
+        // SAFETY: the connection is open, and belongs to this thread.
+        unsafe {
+            let has_run = (api.query)(connection, sql.as_ptr(), sql.len() as c_ulong) == 0;
+            let result = if has_run {
+                (api.store_result)(connection)
+            } else {
+                null_mut()
+            };
+            match (api.error_code)(connection) {
+                _ if !result.is_null() => Ok(self.drain(result)),
+                0 if has_run => Ok(Vec::new()),
+                0 => Err(Error::interrupted(codes::INTERRUPTED)),
+                code => Err(Error {
+                    code,
+                    message: text::owned((api.error_text)(connection)),
+                }),
+            }
+        }
+    }
+
     /// # Safety
     /// `result` must be a stored result, which this frees.
     unsafe fn drain(&self, result: ResultSet) -> Vec<Vec<parallel::Cell>> {
@@ -308,43 +409,24 @@ impl Local {
 }
 
 impl Session for Local {
-    fn rows(&mut self, sql: &str) -> Result<Vec<Vec<parallel::Cell>>> {
-        let Self {
-            api, connection, ..
-        } = *self;
-        // SAFETY: the connection is open, and belongs to this thread.
-        unsafe {
-            let has_run = (api.query)(connection, sql.as_ptr(), sql.len() as c_ulong) == 0;
-            let result = if has_run {
-                (api.store_result)(connection)
-            } else {
-                null_mut()
-            };
-            match (api.error_code)(connection) {
-                _ if !result.is_null() => Ok(self.drain(result)),
-                0 if has_run => Ok(Vec::new()),
-                0 => Err(Error::interrupted(codes::INTERRUPTED)),
-                code => Err(Error {
-                    code,
-                    message: text::owned((api.error_text)(connection)),
-                }),
-            }
-        }
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        self.run(sql).map(drop)
     }
 
-    /// The server leaks the result set of a statement that fails midway. So the part that can fail
-    /// has none, and the part that has one cannot be interrupted.
+    /// The server leaks the result set of a statement that fails midway, as by an interruption.
+    fn rows(&mut self, sql: &str) -> Result<Vec<Vec<parallel::Cell>>> {
+        self.switch.spare(RESULT_SET_PATIENCE, || self.run(sql))
+    }
+
+    /// For the same reason, the part that can fail has no result set.
     fn value(&mut self, select: &str) -> Result<parallel::Cell> {
-        self.rows("SET @value = NULL")?;
+        self.execute("SET @value = NULL")?;
         // As a subquery of SET it would be a locking read, outside the snapshot.
-        let stored = self.rows(&format!("{select} INTO @value"));
+        let stored = self.execute(&format!("{select} INTO @value"));
         // SAFETY: the THD is this connection's, and its statement is over.
         unsafe { (self.api.end_statement)(self.thd) };
         stored?;
-        self.switch.disarm();
         let rows = self.rows("SELECT CAST(@value AS BINARY)");
-        // SAFETY: as in `open`.
-        unsafe { self.switch.arm(self.thd) };
         Ok(rows?.into_iter().flatten().next().flatten())
     }
 

@@ -2,25 +2,30 @@
 //! Its symbols are looked up at the first call, so a missing one costs only this feature.
 
 mod exports;
+mod frames;
+mod item;
 mod mariadb;
 mod mysql;
+mod place;
 mod reply;
 mod text;
 mod udf;
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::abi::{UdfArguments, UdfInit};
 use super::{Thd, log, symbols, variables};
 use crate::parallel::{
-    self, Aggregate, Call, Error, Interrupt, Request, Result, Server, Settings, Value, codes,
+    self, Aggregate, Argument, Call, Error, Interrupt, Request, Result, Server, Settings, codes,
 };
 use crate::settings::{self, PerSession};
+use item::{Description, Item};
 
 /// Autocommit is off, a transaction has begun, or tables are locked. The same bits on both servers.
 const TRANSACTION_OPTIONS: i64 = 1 << 19 | 1 << 20 | 1 << 21;
@@ -46,15 +51,22 @@ thread_local! {
 /// What differs between the families. Each `thd` must be the one attached to the calling thread.
 trait Backend: Send + Sync {
     fn texts(&self) -> &text::Api;
+    fn places(&self) -> &place::Places;
     fn current_thd(&self) -> Thd;
+    /// Whether it applies a binary log, and so must take what its source has taken.
+    unsafe fn is_replica(&self, thd: Thd) -> bool;
+    /// Whether the server would let the session read a table, as far as a cluster goes.
+    fn check_cluster(&self, caller: Caller) -> Result<()>;
     unsafe fn has_options(&self, thd: Thd, mask: i64) -> bool;
     /// The error code, if the statement has been killed or has run out of time.
     unsafe fn kill_code(&self, thd: Thd) -> Option<u32>;
     /// Points to the session's value of a built-in variable, as SHOW VARIABLES would read it.
     unsafe fn variable(&self, thd: Thd, name: &CStr) -> *const c_void;
     unsafe fn has_temporary_table(&self, thd: Thd, schema: &CStr, table: &CStr) -> bool;
-    /// Null if the server does not say.
-    unsafe fn argument_charset(&self, arguments: &mut UdfArguments, index: u32) -> *const c_char;
+    /// Whether the session's statement has the table open for writing.
+    unsafe fn is_writing(&self, thd: Thd, schema: &CStr, table: &CStr) -> Result<bool>;
+    /// The item must be the argument with that index.
+    unsafe fn describe(&self, item: Item, all: *mut UdfArguments, index: u32) -> Description;
     unsafe fn label_result(&self, init: &mut UdfInit, collation: &CStr);
     /// The result must not outlive the caller's statement, which must wait while it is in use.
     unsafe fn server_for(&self, thd: Thd, aggregate: Aggregate) -> Result<Box<dyn Server + '_>>;
@@ -96,7 +108,7 @@ impl Caller {
             return Err(not_installed());
         }
         let backend = BACKEND.as_deref();
-        let backend = backend.map_err(|reason| Error::new(codes::NOT_SUPPORTED, reason))?;
+        let backend = backend.map_err(Error::unsupported)?;
         let thd = Some(backend.current_thd()).filter(|thd| !thd.is_null());
         Ok(Self {
             backend,
@@ -105,18 +117,16 @@ impl Caller {
         })
     }
 
-    fn answer(self, aggregate: Aggregate, arguments: &[Value]) -> Result<parallel::Cell> {
-        // SAFETY: the THD is this thread's.
-        if unsafe { self.backend.has_options(self.thd, TRANSACTION_OPTIONS) } {
-            let reason =
-                "it cannot run in a transaction, with autocommit off, or under LOCK TABLES";
-            return Err(Error::new(codes::IN_TRANSACTION, reason));
-        }
+    fn answer(self, aggregate: Aggregate, arguments: &[Argument]) -> Result<parallel::Cell> {
+        self.refuse_transaction()?;
+        self.refuse_index_condition()?;
+        self.refuse_statement_logging()?;
+        self.backend.check_cluster(self)?;
         let decode = |charset: &str, bytes: &[u8]| self.backend.texts().decode(charset, bytes);
         let request = &Request::parse(aggregate, arguments, decode)?;
-        self.refuse_temporary_table(request)?;
+        self.refuse_private_rows(request)?;
         let settings = &self.settings()?;
-        // SAFETY: as above, and `run` returns only when no other thread uses the server.
+        // SAFETY: the THD is this thread's, and `run` returns only when no other thread uses the server.
         let server = &*unsafe { self.backend.server_for(self.thd, aggregate) }?;
         let _waiting = Waiting::begin();
         let call = Call {
@@ -136,36 +146,21 @@ impl Caller {
         }
     }
 
-    /// Another session would read the base table that it hides.
-    fn refuse_temporary_table(self, request: &Request) -> Result<()> {
-        let [schema, table] =
-            [&request.schema, &request.table].map(|it| self.backend.texts().stored_name(it));
-        // SAFETY: the THD is this thread's, and parsing has limited the names' length.
-        if unsafe { self.backend.has_temporary_table(self.thd, &schema, &table) } {
-            let reason = format!(
-                "'{}.{}' is a temporary table",
-                request.schema, request.table
-            );
-            return Err(Error::new(codes::NOT_A_BASE_TABLE, reason));
-        }
-        Ok(())
-    }
-
     fn settings(self) -> Result<Settings> {
         // SAFETY: the THD is this thread's.
         let own = |id| unsafe { variables::session_value(self.thd, id) }.ok_or_else(not_installed);
-        // SAFETY: this variable is an `unsigned long`.
-        let lock_wait_timeout = unsafe { *self.variable(c"lock_wait_timeout")?.cast::<u64>() };
+        let is_limited = !self.flag_variable(c"sql_big_selects")?;
         Ok(Settings {
             time_zone: self.text_variable(c"time_zone")?,
             sql_mode: self.text_variable(c"sql_mode")?,
             charset: self.result_charset_and_collation()?.0,
-            lock_wait_timeout,
+            lock_wait_timeout: self.number_variable(c"lock_wait_timeout")?,
+            max_join_size: is_limited.then_some(self.number_variable(c"max_join_size")?),
             cpus: settings::allowed_cpus() as usize,
             threads: own(PerSession::ParallelReadThreads)? as usize,
             max_threads: settings::PARALLEL_READ_MAX_THREADS.get() as usize,
             min_rows: own(PerSession::ParallelReadMinRows)?.into(),
-            write_lock_timeout: std::time::Duration::from_millis(
+            write_lock_timeout: Duration::from_millis(
                 settings::PARALLEL_READ_WRITE_LOCK_TIMEOUT.get().into(),
             ),
         })
@@ -185,6 +180,18 @@ impl Caller {
         let value = Some(unsafe { self.backend.variable(self.thd, name) });
         (value.filter(|value| !value.is_null()))
             .ok_or_else(|| Error::internal(format!("cannot read the variable {name:?}")))
+    }
+
+    /// Only for variables that the server shows as ON or OFF.
+    fn flag_variable(self, name: &CStr) -> Result<bool> {
+        // SAFETY: each name that this module passes is of such a variable.
+        Ok(unsafe { *self.variable(name)?.cast::<u8>() } != 0)
+    }
+
+    /// Only for unsigned variables of 64 bits.
+    fn number_variable(self, name: &CStr) -> Result<u64> {
+        // SAFETY: each name that this module passes is of such a variable.
+        Ok(unsafe { *self.variable(name)?.cast() })
     }
 
     /// Only for variables that the server shows as a C string.
@@ -214,6 +221,7 @@ impl Drop for Waiting {
 struct KillSwitch {
     /// Held during an interruption, so that the session cannot close meanwhile.
     thd: Mutex<Option<Thd>>,
+    spared_until: Mutex<Option<Instant>>,
     kill_query: Box<dyn Fn(Thd) + Send + Sync>,
 }
 
@@ -226,6 +234,7 @@ impl KillSwitch {
     fn new(kill_query: impl Fn(Thd) + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
             thd: Mutex::new(None),
+            spared_until: Mutex::new(None),
             kill_query: Box::new(kill_query),
         })
     }
@@ -236,6 +245,14 @@ impl KillSwitch {
         *self.thd.lock() = Some(thd);
     }
 
+    /// Ignores interruptions during `work`, unless it takes longer than `patience`.
+    fn spare<R>(&self, patience: Duration, work: impl FnOnce() -> R) -> R {
+        *self.spared_until.lock() = Some(Instant::now() + patience);
+        let result = work();
+        *self.spared_until.lock() = None;
+        result
+    }
+
     fn disarm(&self) {
         *self.thd.lock() = None;
     }
@@ -243,7 +260,11 @@ impl KillSwitch {
 
 impl Interrupt for KillSwitch {
     fn interrupt(&self) {
-        if let Some(thd) = *self.thd.lock() {
+        // Held, so that no interruption is under way once the work has begun.
+        let spared_until = self.spared_until.lock();
+        if spared_until.is_none_or(|end| Instant::now() >= end)
+            && let Some(thd) = *self.thd.lock()
+        {
             (self.kill_query)(thd);
         }
     }

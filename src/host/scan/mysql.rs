@@ -2,11 +2,13 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+use super::item::{Description, Item, mysql::Items};
+use super::place::Places;
 use super::reply::{CALLBACKS, Callbacks, Reply};
-use super::{Backend, IS_SCANNING, KillSwitch, SESSION_SCOPE, text};
+use super::{Backend, Caller, IS_SCANNING, KillSwitch, SESSION_SCOPE, text};
 use crate::host::abi::{UdfArguments, UdfInit};
 use crate::host::symbols::symbols;
 use crate::host::threads::STACK_MARGIN;
@@ -17,6 +19,10 @@ use crate::parallel::{
 
 const COM_QUERY: c_int = 3;
 const AS_TEXT: c_int = 1;
+const MDL_TABLE: c_int = 4;
+const MDL_SHARED_WRITE: c_int = 4;
+/// A THD is several times this size, and its metadata locks come early.
+const THD_START: usize = 4096;
 
 type Handle = *mut c_void;
 type Context = *mut c_void;
@@ -38,13 +44,18 @@ pub struct Roles {
 
 /// Stands in for the server's record of the plugin, of which sessions read only the name. The real
 /// one is freed by UNINSTALL, which also cancels every thread that is registered under it.
+///
+/// Each thread has its own: when an owner's last thread ends, the server deletes that owner's
+/// sessions, even one that another thread has opened since they were counted.
 #[repr(C)]
 pub struct Owner(Text, [usize; 64]);
 
-// SAFETY: it is constant, and points to a constant.
-unsafe impl Sync for Owner {}
-
-static OWNER: Owner = Owner(Text(NAME.as_ptr(), NAME.count_bytes()), [0; _]);
+/// The start of an `MDL_ticket`.
+#[repr(C)]
+pub struct Ticket {
+    links_and_kind: [usize; 6],
+    holder: usize,
+}
 
 symbols! {
     /// Functions that return `bool` or `c_int` return non-zero for failure.
@@ -58,8 +69,13 @@ symbols! {
             = c"_ZN7sys_var9value_ptrEP3THD13enum_var_typeSt17basic_string_viewIcSt11char_traitsIcEE",
         find_temporary_table: unsafe extern "C" fn(Thd, schema: *const c_char, table: *const c_char) -> *mut c_void
             = c"_Z20find_temporary_tableP3THDPKcS2_",
-        describe_argument: unsafe extern "C" fn(*mut UdfArguments, what: *const c_char, c_uint, *mut *const c_char) -> c_int
-            = c"_ZN22mysql_udf_metadata_imp12argument_getEP8UDF_ARGSPKcjPPv",
+        is_replica: unsafe extern "C" fn(Thd) -> c_int = c"_Z16thd_slave_threadPK3THD",
+        /// Or a stronger one.
+        holds_lock: unsafe extern "C" fn(locks: *mut c_void, space: c_int, schema: *const c_char, table: *const c_char, kind: c_int) -> bool
+            = c"_ZN11MDL_context27owns_equal_or_stronger_lockEN7MDL_key18enum_mdl_namespaceEPKcS3_13enum_mdl_type",
+        lock_name: unsafe extern "C" fn(Thd, schema: *const c_char, table: *const c_char, at_once: bool, *mut *const Ticket) -> bool
+            = c"_ZN2dd24acquire_shared_table_mdlEP3THDPKcS3_bPP10MDL_ticket",
+        unlock_name: unsafe extern "C" fn(Thd, *const Ticket) = c"_ZN2dd11release_mdlEP3THDP10MDL_ticket",
         label_result: unsafe extern "C" fn(*mut UdfInit, what: *const c_char, *const c_char) -> c_int
             = c"_ZN22mysql_udf_metadata_imp10result_setEP8UDF_INITPKcPv",
 
@@ -93,6 +109,22 @@ symbols! {
 }
 
 impl Api {
+    /// Where a THD keeps its metadata locks. No accessor tells, but each of its tickets does.
+    ///
+    /// # Safety
+    /// The THD must be the calling thread's.
+    unsafe fn find_metadata_locks(&self, thd: Thd) -> Option<usize> {
+        let mut ticket = null();
+        // SAFETY: the caller's promise. No table is in that schema, so nothing can conflict.
+        let holder = unsafe {
+            (self.lock_name)(thd, c"".as_ptr(), NAME.as_ptr(), true, &mut ticket);
+            let holder = ticket.as_ref()?.holder;
+            (self.unlock_name)(thd, ticket);
+            holder
+        };
+        (holder.checked_sub(thd.addr())).filter(|&offset| offset < THD_START)
+    }
+
     /// # Safety
     /// The THD must be the calling thread's.
     unsafe fn context_of(&self, thd: Thd) -> Result<Context> {
@@ -111,9 +143,9 @@ impl Api {
             (self.copy_context)(to, from);
             let Roles { mut start, end } = (self.roles)(from).read();
             while start < end {
-                // A role that has been revoked since is refused, and gives nothing.
+                // The check would read the graph of roles without its lock. The caller has made it.
                 let [name, host] = *start;
-                (self.activate_role)(to, name, host, true);
+                (self.activate_role)(to, name, host, false);
                 start = start.add(1);
             }
             (self.apply_roles)(to);
@@ -124,12 +156,18 @@ impl Api {
 pub struct MySql {
     api: &'static Api,
     texts: text::Api,
+    places: Places,
+    items: Items,
+    metadata_locks: OnceLock<usize>,
 }
 
 impl MySql {
     pub fn new() -> Result<Self, String> {
         Ok(Self {
             texts: text::Api::resolve()?,
+            places: Places::new(false)?,
+            items: Items::new()?,
+            metadata_locks: OnceLock::new(),
             api: Box::leak(Box::new(Api::resolve()?)),
         })
     }
@@ -143,6 +181,20 @@ impl Backend for MySql {
     fn current_thd(&self) -> Thd {
         // SAFETY: it has no precondition.
         unsafe { (self.api.current_thd)() }
+    }
+
+    fn places(&self) -> &Places {
+        &self.places
+    }
+
+    unsafe fn is_replica(&self, thd: Thd) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { (self.api.is_replica)(thd) != 0 }
+    }
+
+    /// A member that has left its group still answers.
+    fn check_cluster(&self, _: Caller) -> Result<()> {
+        Ok(())
     }
 
     unsafe fn has_options(&self, thd: Thd, mask: i64) -> bool {
@@ -172,11 +224,24 @@ impl Backend for MySql {
         unsafe { !(self.api.find_temporary_table)(thd, schema.as_ptr(), table.as_ptr()).is_null() }
     }
 
-    unsafe fn argument_charset(&self, arguments: &mut UdfArguments, index: u32) -> *const c_char {
-        let mut name = null();
-        // SAFETY: the arguments are the server's, and the index is one of theirs.
-        unsafe { (self.api.describe_argument)(arguments, c"charset".as_ptr(), index, &mut name) };
-        name
+    unsafe fn is_writing(&self, thd: Thd, schema: &CStr, table: &CStr) -> Result<bool> {
+        let known = self.metadata_locks.get().copied();
+        // SAFETY: the caller's promise.
+        let found = known.or_else(|| unsafe { self.api.find_metadata_locks(thd) });
+        let reason = "this build's MDL_ticket is not laid out as expected";
+        let found = found.ok_or_else(|| Error::unsupported(reason))?;
+        let offset = *self.metadata_locks.get_or_init(|| found);
+        let (schema, table) = (schema.as_ptr(), table.as_ptr());
+        // SAFETY: the caller's promise, and the offset is that of a field.
+        Ok(unsafe {
+            let locks = thd.byte_add(offset);
+            (self.api.holds_lock)(locks, MDL_TABLE, schema, table, MDL_SHARED_WRITE)
+        })
+    }
+
+    unsafe fn describe(&self, item: Item, all: *mut UdfArguments, index: u32) -> Description {
+        // SAFETY: the caller's promise.
+        unsafe { self.items.describe(item, all, index) }
     }
 
     unsafe fn label_result(&self, init: &mut UdfInit, collation: &CStr) {
@@ -230,9 +295,10 @@ impl Server for Sessions<'_> {
         });
         let failure = || Error::internal("cannot open an internal session");
         IS_SCANNING.set(true);
+        let owner = Box::new(Owner(Text(NAME.as_ptr(), NAME.count_bytes()), [0; _]));
         // SAFETY: the service's calls in its order, on a thread of ours. `Drop` makes the rest.
         unsafe {
-            if (api.thread_init)(&OWNER) != 0 {
+            if (api.thread_init)(&*owner) != 0 {
                 return Err(failure());
             }
             // A full server would still have run the plain statement.
@@ -240,6 +306,7 @@ impl Server for Sessions<'_> {
                 server: self.server,
                 handle: (api.open)(None, null_mut(), true),
                 switch,
+                _owner: owner,
             };
             if session.handle.is_null() || (api.attach)(session.handle, null_mut()) != 0 {
                 return Err(failure());
@@ -260,14 +327,20 @@ struct Internal<'a> {
     server: &'a MySql,
     handle: Handle,
     switch: Arc<KillSwitch>,
+    /// The server points to it until the thread has ended its part.
+    _owner: Box<Owner>,
 }
 
 impl Session for Internal<'_> {
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        self.rows(sql).map(drop)
+    }
+
     fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Cell>>> {
         // The parser reads one byte past the end.
         let terminated = [sql.as_bytes(), &[0]].concat();
         let command = Command(Text(terminated.as_ptr().cast(), sql.len()), [0; _]);
-        let (MySql { api, texts }, mut reply) = (self.server, Reply::default());
+        let (MySql { api, texts, .. }, mut reply) = (self.server, Reply::default());
         // SAFETY: the session is this thread's, and the callbacks take a `Reply`.
         unsafe {
             (api.run)(

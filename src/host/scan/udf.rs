@@ -3,10 +3,12 @@
 use std::ffi::{CString, c_char, c_int, c_ulong};
 use std::ptr::null_mut;
 
-use super::{Caller, IS_SCANNING, contain, mariadb, text};
+use super::item::{self, Type};
+use super::place::{self, Standing};
+use super::{BACKEND, Caller, IS_SCANNING, contain, mariadb};
 use crate::host::abi::*;
 use crate::host::{bytes_at, log};
-use crate::parallel::{Aggregate, Cell, Error, Result, Value};
+use crate::parallel::{Aggregate, Argument, Cell, Error, Result, Text, Value};
 
 /// The size of the buffer for `init`'s message.
 const MESSAGE_SIZE: usize = 512;
@@ -17,7 +19,14 @@ const VALUE_LENGTH: c_ulong = (1 << 24) - 1;
 
 /// The last call of one function in one statement. It holds the bytes that the server is given, and
 /// saves scanning again for each row, as with a subquery.
-type Memo = Option<(Vec<Value>, Cell)>;
+type Memo = Option<(Vec<Argument>, Cell)>;
+
+struct State {
+    standing: Standing,
+    /// For each argument. Only `init` is told.
+    varies: Vec<bool>,
+    memo: Memo,
+}
 
 /// Returns true if it failed.
 ///
@@ -61,6 +70,8 @@ unsafe fn prepare(
         return Ok(());
     }
     aggregate.check_argument_count(arguments.count as usize)?;
+    // SAFETY: the server is calling us.
+    let standing = unsafe { standing() }?;
     // SAFETY: the server is calling us, and has a type for each argument.
     unsafe {
         for kind in std::slice::from_raw_parts_mut(arguments.kinds, arguments.count as usize) {
@@ -79,8 +90,26 @@ unsafe fn prepare(
                 .label_result(init, &collation.unwrap_or_default());
         }
     }
-    init.state = Box::into_raw(Box::new(Memo::None)).cast();
+    // SAFETY: the server has a place for each argument's value, which it fills in for a constant.
+    let values = unsafe { std::slice::from_raw_parts(arguments.values, arguments.count as usize) };
+    let state = State {
+        standing,
+        varies: values.iter().map(|it| it.is_null()).collect(),
+        memo: None,
+    };
+    init.state = Box::into_raw(Box::new(state)).cast();
     Ok(())
+}
+
+/// Also while the plugin is not installed, since a view or a table outlasts that.
+unsafe fn standing() -> Result<Standing> {
+    // Without a backend every call fails.
+    let Ok(backend) = BACKEND.as_deref() else {
+        return Ok(Standing::InStatement);
+    };
+    let thd = backend.current_thd();
+    // SAFETY: the server resolves a function only in a session, and that is this thread's.
+    unsafe { backend.places().admit(thd, backend.is_replica(thd)) }
 }
 
 /// # Safety
@@ -90,7 +119,7 @@ pub unsafe fn deinit(init: *mut UdfInit) {
     unsafe {
         let state = std::mem::take(&mut (*init).state);
         if !state.is_null() {
-            drop(Box::from_raw(state.cast::<Memo>()));
+            drop(Box::from_raw(state.cast::<State>()));
         }
     }
 }
@@ -142,15 +171,19 @@ unsafe fn call<'a>(
 ) -> Option<&'a [u8]> {
     // SAFETY: the server is calling us, with the state that `prepare` left and two flags to set.
     unsafe {
-        let outcome = contain(|| match (*init).state.cast::<Memo>().as_mut() {
-            Some(memo) => recall(aggregate, memo, &mut *arguments),
+        let state = (*init).state.cast::<State>().as_mut();
+        let is_in_table = (state.as_ref()).is_some_and(|it| it.standing == Standing::InTable);
+        let outcome = contain(|| match state {
+            Some(_) if is_in_table => Err(place::in_table()),
+            Some(state) => recall(aggregate, state, init, arguments),
             None if mariadb::is_asking_for_thd() => Ok(None),
             None => Err(Error::internal("it cannot be nested")),
         });
         let answer = outcome.unwrap_or_else(|error| {
             // The flag alone would give the client NULL and no error.
             log::raise(error.code, error.message);
-            *failed = 1;
+            // With the flag set the server calls no more, and a table would give NULL from now on.
+            *failed = (!is_in_table).into();
             None
         });
         *is_null = answer.is_none().into();
@@ -158,59 +191,63 @@ unsafe fn call<'a>(
     }
 }
 
-unsafe fn recall<'a>(
+unsafe fn recall(
     aggregate: Aggregate,
-    memo: &'a mut Memo,
-    arguments: &mut UdfArguments,
-) -> Result<Option<&'a [u8]>> {
+    State { varies, memo, .. }: &mut State,
+    init: *mut UdfInit,
+    arguments: *mut UdfArguments,
+) -> Result<Option<&[u8]>> {
     // SAFETY: the server is calling us with these arguments.
     let (caller, values) = unsafe {
         let caller = Caller::current()?;
-        (caller, values(caller, arguments)?)
+        (caller, values(caller, init, arguments)?)
     };
-    if memo.as_ref().is_none_or(|(last, _)| *last != values) {
-        let mut answer = caller.answer(aggregate, &values)?;
+    let argument = |(value, &varies)| Argument { value, varies };
+    let arguments = Vec::from_iter(values.into_iter().zip(&*varies).map(argument));
+    if memo.as_ref().is_none_or(|(last, _)| *last != arguments) {
+        let mut answer = caller.answer(aggregate, &arguments)?;
         if let Some(bytes) = &mut answer {
             // The server may look at the byte behind a string.
             bytes.push(0);
             bytes.pop();
         }
-        *memo = Some((values, answer));
+        *memo = Some((arguments, answer));
     }
     Ok(memo.as_ref().and_then(|(_, answer)| answer.as_deref()))
 }
 
-unsafe fn values(caller: Caller, arguments: &mut UdfArguments) -> Result<Vec<Value>> {
-    let count = arguments.count;
-    let usual_charset = caller.text_variable(c"character_set_connection")?;
-    // SAFETY: each of the three lists has an entry for each argument, and its type says what the
+unsafe fn values(caller: Caller, init: *mut UdfInit, all: *mut UdfArguments) -> Result<Vec<Value>> {
+    // SAFETY: the server is calling us with these two.
+    let (items, count) = unsafe { (item::items(init, all)?, (*all).count) };
+    // SAFETY: each of the four lists has an entry for each argument, and its type says what the
     // value points to.
     let value = |index: u32| unsafe {
         let place = index as usize;
-        let (kind, start): (c_int, _) = (*arguments.kinds.add(place), *arguments.values.add(place));
-        let bytes =
-            |lengths: *mut c_ulong| bytes_at(start.cast(), *lengths.add(place) as usize).to_vec();
-        Ok(match kind {
-            _ if start.is_null() => Value::Null,
-            REAL_RESULT => Value::Real(start.cast::<f64>().read_unaligned()),
-            DECIMAL_RESULT => Value::Exact(bytes(arguments.lengths)),
-            STRING_RESULT => {
-                let own = text::owned(caller.backend.argument_charset(arguments, index));
-                Value::String {
-                    charset: if own.is_empty() {
-                        usual_charset.clone()
-                    } else {
-                        own
-                    },
-                    bytes: bytes(arguments.lengths),
-                }
-            }
-            _ => {
-                return Err(Error::argument(
-                    "an argument is neither a string nor a number",
-                ));
-            }
-        })
+        let (kind, start): (c_int, _) = (*(*all).kinds.add(place), *(*all).values.add(place));
+        if start.is_null() {
+            return Ok(Value::Null);
+        }
+        let bytes = || bytes_at(start.cast(), *(*all).lengths.add(place) as usize).to_vec();
+        let found = caller.backend.describe(*items.add(place), all, index);
+        let refusal = |what| Err(Error::argument(format!("argument {} is {what}", index + 1)));
+        match (kind, found.of_type) {
+            // As a string it may be its digits or its bits.
+            (_, Type::Bit) => refusal("a BIT value; add 0 to it"),
+            // Its text does not tell a date or a decimal from a string or a double.
+            (_, Type::Json) => refusal("a JSON value; unquote or CAST it"),
+            (REAL_RESULT, _) => Ok(Value::Real(start.cast::<f64>().read_unaligned())),
+            (DECIMAL_RESULT, Type::Truth) => Ok(Value::Truth(bytes() != b"0")),
+            (DECIMAL_RESULT, Type::Year) => Ok(Value::Year(bytes())),
+            (DECIMAL_RESULT, _) => Ok(Value::Exact(bytes())),
+            (STRING_RESULT, Type::String(kind)) => Ok(Value::String(Text {
+                bytes: bytes(),
+                kind,
+                charset: found.charset,
+                collation: found.collation,
+                coercibility: found.coercibility,
+            })),
+            _ => refusal("of an unknown type; CAST it"),
+        }
     };
     (0..count).map(value).collect()
 }

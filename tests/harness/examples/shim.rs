@@ -23,6 +23,7 @@ const WALL_CLOCK_SECONDS: i64 = 1_000_000_000;
 
 static THREADS_FAIL: AtomicBool = AtomicBool::new(false);
 static CALLBACK_PANICS: AtomicBool = AtomicBool::new(false);
+static SCAN_LOCK_DELAY: AtomicI32 = AtomicI32::new(0);
 static CLOCK_SHIFT: AtomicI64 = AtomicI64::new(0);
 static SAVED_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
 static MARKED_SESSION: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
@@ -37,6 +38,8 @@ unsafe extern "C" {
     fn backtrace(frames: *mut Pointer, most: c_int) -> c_int;
     safe fn dup(descriptor: c_int) -> c_int;
     safe fn dup2(from: c_int, to: c_int) -> c_int;
+    fn prctl(option: c_int, ...) -> c_int;
+    safe fn usleep(microseconds: c_int) -> c_int;
     safe fn gettid() -> c_int;
     safe fn __errno_location() -> *mut c_int;
 }
@@ -64,6 +67,7 @@ fn obey(order: &[u8], number: i64) -> Option<i64> {
     match order {
         b"fail threads" => THREADS_FAIL.store(number != 0, SeqCst),
         b"panic in a callback" => CALLBACK_PANICS.store(true, SeqCst),
+        b"delay the write locks of scans" => SCAN_LOCK_DELAY.store(number as i32, SeqCst),
         b"shift the clock" => CLOCK_SHIFT.store(number, SeqCst),
         // The plugin makes its epoll calls without the C library, so the kernel must fail them.
         b"break descriptor" => {
@@ -163,6 +167,21 @@ pub unsafe extern "C" fn pthread_create(
     // SAFETY: the caller's own arguments.
     unsafe {
         next!(pthread_create(id => Pointer, options => Pointer, start => Pointer, data => Pointer) -> c_int)
+    }
+}
+
+/// Widens the gaps between the server's steps in opening and closing an internal session.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pthread_rwlock_wrlock(lock: Pointer) -> c_int {
+    const PR_GET_NAME: c_int = 16;
+    let (delay, mut name) = (SCAN_LOCK_DELAY.load(SeqCst), [0u8; 16]);
+    // SAFETY: a thread's name fits the buffer, and the lock is the caller's own argument.
+    unsafe {
+        if delay > 0 && prctl(PR_GET_NAME, &mut name) == 0 && name.starts_with(b"sluice-scan") {
+            // Uneven, so that one thread can overtake another.
+            usleep(delay * (gettid() % 4));
+        }
+        next!(pthread_rwlock_wrlock(lock => Pointer) -> c_int)
     }
 }
 

@@ -114,7 +114,11 @@ fn write_on_both(nodes: [&Server; 2], conflict_errors: &[u16]) -> Result<()> {
 }
 
 /// The first of `ports` is for the cluster's messages, the second for state transfers.
-fn galera_node(kind: ServerKind, ports: &[Port; 2], peer: Option<&Port>) -> Result<ServerBuilder> {
+pub fn galera_node(
+    kind: ServerKind,
+    ports: &[Port; 2],
+    peer: Option<&Port>,
+) -> Result<ServerBuilder> {
     let suite = match kind {
         ServerKind::MariaDb1011 => Suite::Bookworm,
         _ => Suite::Trixie,
@@ -146,7 +150,7 @@ fn is_serving(node: &Server) -> Result<bool> {
     Ok(node.status_text("Threadpool_serving")?.as_deref() == Some("ON"))
 }
 
-fn galera_ports() -> Result<[Port; 2]> {
+pub fn galera_ports() -> Result<[Port; 2]> {
     Ok([Port::reserve()?, Port::reserve()?])
 }
 

@@ -9,6 +9,7 @@ use super::fixture::{
 };
 
 const UNKNOWN_COLUMN: u16 = 1054;
+const TOO_BIG_SELECT: u16 = 1104;
 const WRONG_NUMBER_OF_ARGUMENTS: u16 = 1123;
 const UNKNOWN_TABLE: u16 = 1146;
 const IN_TRANSACTION: u16 = 1192;
@@ -118,6 +119,24 @@ pub fn a_call_reads_as_its_session_would(kind: ServerKind) -> Result<()> {
         client.execute("SET NAMES utf8mb4")?;
         client.execute("SET GLOBAL sql_select_limit = DEFAULT, GLOBAL autocommit = 1")?;
         scans_once_for_each_execution(server, client)
+    })
+}
+
+pub fn the_callers_limit_on_big_selects_applies(kind: ServerKind) -> Result<()> {
+    with_functions(eager(kind), |server, client| {
+        create_numbers(server, "t", 3000)?;
+        let (call, plain) = ("parallel_sum('test.t', 'n')", "SUM(n) FROM t");
+        server.set_global("max_join_size", 10)?;
+        client.execute("SET max_join_size = 10, sql_big_selects = 1")?;
+        expect(server, client, "parallel", call, plain)?;
+        server.set_global("max_join_size", "DEFAULT")?;
+        client.execute("SET sql_big_selects = 0")?;
+        expect_error(client, plain, TOO_BIG_SELECT)?;
+        expect_error(client, call, TOO_BIG_SELECT)?;
+        let narrow = "parallel_sum('test.t', 'n', 'id', '=', 7)";
+        expect(server, client, "plain", narrow, "7")?;
+        client.execute("SET max_join_size = 1000000")?;
+        expect(server, client, "parallel", call, plain)
     })
 }
 

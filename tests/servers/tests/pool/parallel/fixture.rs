@@ -126,6 +126,14 @@ pub fn expect_error(client: &mut Client, call: &str, code: u16) -> Result<String
     }
 }
 
+/// Runs a statement that must fail with one of `codes`.
+pub fn expect_refusal(client: &mut Client, sql: &str, codes: &[u16]) -> Result<()> {
+    let reply = client.query(sql)?;
+    let is_refused = reply.error_code().is_some_and(|code| codes.contains(&code));
+    ensure!(is_refused, "{sql} gave {reply:?}, not one of {codes:?}");
+    Ok(())
+}
+
 /// Creates `name (id, n, secret)` with the ids 1 to `rows`, `n = id % 10` and `secret = id`.
 pub fn create_numbers(server: &Server, name: &str, rows: usize) -> Result<()> {
     server.execute(&format!(
