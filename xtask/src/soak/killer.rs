@@ -1,4 +1,4 @@
-//! Kills tellers' statements and connections, and logins, from a connection on the normal port.
+//! Kills clients' statements, connections and logins, from a connection on the normal port.
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
@@ -18,7 +18,7 @@ pub fn act(round: &Round<'_>, random: &mut Rng) -> Result<()> {
             }
             client = Client::connect(&round.endpoint)?;
         }
-        let Some(victim) = random.choice(lock(&round.tellers).iter().copied()) else {
+        let Some(victim) = random.choice(lock(&round.targets).iter().copied()) else {
             continue;
         };
         lock(&round.victims).insert(victim);

@@ -3,6 +3,7 @@
 //! A soak is a series of rounds. The first few end in `kill -9`. The rest run on one server process
 //! and end with all clients leaving, so that what it holds at rest can be compared over time.
 
+mod analyst;
 mod bank;
 mod killer;
 mod level;
@@ -24,6 +25,7 @@ use operator::Variables;
 use round::{Ending, Round, Tally};
 
 const TELLERS: u32 = 32;
+const ANALYSTS: u32 = 4;
 const USUAL_RATE: u32 = 200;
 
 #[derive(clap::Args)]
@@ -150,6 +152,7 @@ impl Soak {
             .option("loose_thread_pool_idle_timeout", 1)
             .start()?;
         vandal::create_account(&server)?;
+        analyst::prepare(&server)?;
         Ok(Self {
             ledger: Ledger::open(&server)?,
             variables: Variables::find(&server)?,
@@ -168,7 +171,11 @@ impl Soak {
             ("the killer", Box::new(killer::act)),
             ("the vandal", Box::new(vandal::act)),
             ("the operator", Box::new(|r, rng| variables.act(r, rng))),
+            ("the caretaker", Box::new(analyst::do_chores)),
         ];
+        for _ in 0..ANALYSTS {
+            actors.push(("an analyst", Box::new(analyst::act)));
+        }
         for _ in 0..TELLERS {
             actors.push(("a teller", Box::new(|r, rng| teller::act(r, ledger, rng))));
         }

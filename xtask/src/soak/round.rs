@@ -33,8 +33,8 @@ pub struct Round<'a> {
     pub server: &'a Server,
     pub endpoint: Endpoint,
     pub tally: &'a Tally,
-    /// The connection ids of the tellers.
-    pub tellers: Mutex<Vec<u32>>,
+    /// The connection ids that the killer may choose from.
+    pub targets: Mutex<Vec<u32>>,
     /// Those that were sent a KILL, and so have an excuse for failing.
     pub victims: Mutex<HashSet<u32>>,
     beat: Duration,
@@ -49,7 +49,7 @@ impl<'a> Round<'a> {
             server,
             endpoint: Endpoint::local(server.port()).with_database("test"),
             tally,
-            tellers: Mutex::default(),
+            targets: Mutex::default(),
             victims: Mutex::default(),
             beat,
             start: Instant::now(),

@@ -14,7 +14,7 @@ use super::{
 };
 
 const DEADLOCK: u16 = 1213;
-const QUERY_INTERRUPTED: u16 = 1317;
+pub const QUERY_INTERRUPTED: u16 = 1317;
 const CONNECTION_KILLED: u16 = 1927;
 
 const SESSION_SETTINGS: [&str; 7] = [
@@ -37,7 +37,7 @@ pub fn act(round: &Round<'_>, ledger: &Ledger, random: &mut Rng) -> Result<()> {
             Transport::Tls => "logins, TLS",
         });
         let id = client.id();
-        lock(&round.tellers).push(id);
+        lock(&round.targets).push(id);
         let teller = Teller {
             round,
             ledger,
@@ -45,7 +45,7 @@ pub fn act(round: &Round<'_>, ledger: &Ledger, random: &mut Rng) -> Result<()> {
             client,
         };
         let outcome = teller.work();
-        lock(&round.tellers).retain(|&other| other != id);
+        lock(&round.targets).retain(|&other| other != id);
         if let Err(error) = outcome {
             if !(is_disconnection(&error) && lock(&round.victims).contains(&id)) {
                 return Err(error.context(format!("connection {id}, {transport:?}")));
@@ -61,7 +61,7 @@ fn code(error: &Error) -> Option<u16> {
 }
 
 /// A timeout is a hang, which nothing excuses.
-fn is_disconnection(error: &Error) -> bool {
+pub fn is_disconnection(error: &Error) -> bool {
     match error.downcast_ref::<io::Error>().map(io::Error::kind) {
         Some(kind) => !matches!(kind, ErrorKind::TimedOut | ErrorKind::WouldBlock),
         None => code(error) == Some(CONNECTION_KILLED),
