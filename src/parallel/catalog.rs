@@ -4,6 +4,8 @@ use super::link::Link;
 use super::query::Query;
 use super::{Error, Request, Result, codes, quote};
 
+const ATTEMPTS: usize = 3;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Column {
     pub name: String,
@@ -59,17 +61,24 @@ pub struct Table {
 impl Table {
     /// Fails for anything but a base table.
     pub fn describe(link: &mut Link, request: &Request) -> Result<Self> {
-        let found = select(link, request, "table_type, engine", "tables", "")?;
-        let refusal = |what: &str| {
-            let Request { schema, table, .. } = request;
-            let reason = format!("'{schema}.{table}' is not an ordinary base table{what}");
-            Err(Error::new(codes::NOT_A_BASE_TABLE, reason))
-        };
-        let [[kind, engine]] = &found[..] else {
-            // The server decides whether this caller may learn that there is no such table.
+        // The catalog leaves out a table whose lock it cannot get in time, with only a warning.
+        for _ in 0..ATTEMPTS {
+            let table = Self::look_up(link, request)?;
+            if !table.engine.is_empty() && !table.columns.is_empty() {
+                return Ok(table);
+            }
+            // The server waits for the lock, or says as much as this caller may learn.
             let query = Query::new(link, request, &Self::default())?;
             link.value(&query.probe(&[]))?;
-            return refusal("");
+        }
+        Err(not_a_base_table(request, ""))
+    }
+
+    fn look_up(link: &mut Link, request: &Request) -> Result<Self> {
+        let found = select(link, request, "table_type, engine", "tables", "")?;
+        let refusal = |what: &str| Err(not_a_base_table(request, what));
+        let [[kind, engine]] = &found[..] else {
+            return Ok(Self::default());
         };
         if kind != "BASE TABLE" {
             return refusal(&format!(" ({kind})"));
@@ -120,6 +129,12 @@ impl Table {
         let is_whole = columns.len() == parts.len();
         Ok((columns, is_whole))
     }
+}
+
+fn not_a_base_table(request: &Request, what: &str) -> Error {
+    let Request { schema, table, .. } = request;
+    let reason = format!("'{schema}.{table}' is not an ordinary base table{what}");
+    Error::new(codes::NOT_A_BASE_TABLE, reason)
 }
 
 fn select<const N: usize>(

@@ -6,6 +6,7 @@ pub mod codes {
     pub const INTERNAL: u32 = 1105;
     pub const CANNOT_CREATE_THREAD: u32 = 1135;
     pub const IN_TRANSACTION: u32 = 1192;
+    pub const LOCK_WAIT_TIMEOUT: u32 = 1205;
     pub const WRONG_ARGUMENTS: u32 = 1210;
     pub const NOT_SUPPORTED: u32 = 1235;
     pub const INTERRUPTED: u32 = 1317;

@@ -1,9 +1,10 @@
 //! An internal session that reads as the caller's would, and stops with its team.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::team::Team;
-use super::{Call, Cell, Dialect, Interrupt, Result, Rights, Session, quote};
+use super::{Call, Cell, Dialect, Interrupt, Result, Rights, Session, codes, quote};
 
 /// The server cannot see that the caller waits for us, so a deadlock through the caller's own
 /// locks ends only by this timeout.
@@ -11,6 +12,7 @@ const MAX_LOCK_WAIT_SECONDS: u64 = 10;
 
 pub struct Link<'a> {
     session: Box<dyn Session + 'a>,
+    lock_patience: Duration,
     pub team: &'a Team,
     pub dialect: Dialect,
 }
@@ -19,8 +21,10 @@ impl<'a> Link<'a> {
     pub fn open(call: Call<'a>, team: &'a Team, rights: Rights) -> Result<Self> {
         let (session, dialect) = (call.server.open(rights)?, call.server.dialect());
         team.enlist(session.interrupter());
+        let lock_wait_timeout = call.settings.lock_wait_timeout.min(MAX_LOCK_WAIT_SECONDS);
         let mut link = Self {
             session,
+            lock_patience: Duration::from_secs(lock_wait_timeout),
             team,
             dialect,
         };
@@ -37,7 +41,7 @@ impl<'a> Link<'a> {
              sql_big_selects = 1, sql_select_limit = {}",
             quote::text(&settings.time_zone),
             quote::text(&settings.sql_mode),
-            settings.lock_wait_timeout.min(MAX_LOCK_WAIT_SECONDS),
+            lock_wait_timeout,
             u64::MAX,
         ))?;
         link.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
@@ -65,10 +69,20 @@ impl<'a> Link<'a> {
     }
 
     /// Checks afterwards too: what an interrupted statement returns may be partial.
-    fn unless_stopped<R>(&mut self, run: impl FnOnce(&mut dyn Session) -> Result<R>) -> Result<R> {
-        self.team.check()?;
-        let result = run(&mut *self.session);
-        self.team.check()?;
-        result
+    fn unless_stopped<R>(&mut self, run: impl Fn(&mut dyn Session) -> Result<R>) -> Result<R> {
+        let start = Instant::now();
+        loop {
+            self.team.check()?;
+            let result = run(&mut *self.session);
+            self.team.check()?;
+            // MariaDB takes a session without a socket for one whose client has gone, and ends its
+            // wait for a metadata lock after a second.
+            let gave_up_early = self.dialect == Dialect::MariaDb
+                && (result.as_ref()).is_err_and(|it| it.code == codes::LOCK_WAIT_TIMEOUT)
+                && start.elapsed() < self.lock_patience;
+            if !gave_up_early {
+                return result;
+            }
+        }
     }
 }

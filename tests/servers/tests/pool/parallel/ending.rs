@@ -62,7 +62,15 @@ pub fn scans_end_promptly_and_leave_nothing(kind: ServerKind) -> Result<()> {
     expect_error(client, QUICK, code)?;
     client.execute(&format!("SET {limit} = 0, lock_wait_timeout = 1"))?;
     expect_error(client, QUICK, LOCK_WAIT_TIMEOUT)?;
+    // Otherwise it outlasts the second for which MariaDB lets a session without a socket wait.
+    client.execute("SET lock_wait_timeout = DEFAULT")?;
+    client.send(&format!("SELECT {QUICK}"))?;
+    ensure!(
+        !client.answers_within(Duration::from_millis(1500))?,
+        "it did not wait"
+    );
     bystander.execute("UNLOCK TABLES")?;
+    assert_eq!(client.read_reply()?.value()?, "450");
 
     let victim = &mut connect(server)?;
     start_split_scan(server, victim)?;
