@@ -41,9 +41,10 @@ fn keep_asking(mut crowd: Vec<Client>, is_over: &AtomicBool) -> Result<()> {
             ask(client)?;
         }
     }
-    crowd
-        .iter_mut()
-        .try_for_each(|client| client.read_reply().map(drop))
+    crowd.into_iter().try_for_each(|mut client| {
+        client.read_reply()?;
+        client.quit()
+    })
 }
 
 struct EndOnExit<'a>(&'a AtomicBool);

@@ -39,10 +39,6 @@ pub fn compare(suite: &dyn Suite, kind: ServerKind) -> Result<Comparison> {
     let requests = pooled_server.status("Threadpool_requests")?;
     let batched = pooled_server.status("Threadpool_batched_replies")?;
     let batched_percent = batched * 100 / requests.max(1);
-    ensure!(
-        batched_percent >= LEAST_BATCHED_PERCENT,
-        "there was no backlog: {batched} of {requests} replies were batched"
-    );
     pooled_server.wait_for_status("Threadpool_connections", 0)?;
     let has_crashed = pooled_server.error_log().lines().any(error_log::is_crash);
     ensure!(!has_crashed, "the error log tells of a crash");
@@ -87,8 +83,12 @@ fn verdict<'a>(outcomes: &'a Outcomes, case: &str) -> Option<&'a str> {
 }
 
 impl Comparison {
-    pub fn has_differences(&self) -> bool {
-        !self.different.is_empty()
+    pub fn passes(&self) -> bool {
+        self.different.is_empty() && self.had_backlog()
+    }
+
+    fn had_backlog(&self) -> bool {
+        self.batched_percent >= LEAST_BATCHED_PERCENT
     }
 
     /// The cases that ended alike, and whether they passed.
@@ -128,7 +128,11 @@ impl fmt::Display for Comparison {
             self.alike(false).count(),
             self.unsteady.len(),
             self.batched_percent
-        )
+        )?;
+        if !self.had_backlog() {
+            write!(out, ": NO BACKLOG")?;
+        }
+        Ok(())
     }
 }
 

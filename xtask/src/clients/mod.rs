@@ -108,7 +108,7 @@ pub fn run(options: &Options) -> Result<()> {
             match comparison {
                 Ok(comparison) => {
                     comparison.print_cases(options.verbose);
-                    failures += usize::from(comparison.has_differences());
+                    failures += usize::from(!comparison.passes());
                     let seconds = started.elapsed().as_secs();
                     summary.push(format!("{title} {comparison}; {seconds} s"));
                 }
@@ -121,6 +121,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     println!("\n{}", summary.join("\n"));
-    ensure!(failures == 0, "{failures} of these differ or did not run");
+    ensure!(
+        failures == 0,
+        "{failures} of these differ, or prove nothing"
+    );
     Ok(())
 }

@@ -8,7 +8,7 @@ use sluice_harness::{Scratch, Server, ServerKind, fetch, process::output_of};
 use super::{Outcome, Outcomes, Suite, program};
 
 /// These name addresses other than the scratch server's.
-const LEFT_OUT: &[&str] = &["test_proxy_header", "test_wl13905"];
+const LEFT_OUT: &[&str] = &["test_proxy_header", "test_wl13905", "test_bug31104389"];
 
 pub struct ServerTest {
     program: PathBuf,
