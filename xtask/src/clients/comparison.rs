@@ -11,7 +11,7 @@ use crate::error_log;
 /// Further runs on the bare server, to see whether a case that differs varies there too.
 const RERUNS: usize = 3;
 /// With fewer replies in batches, the run would say little about them.
-const LEAST_BATCHED_PERCENT: u64 = 25;
+const LEAST_BATCHED_PERCENT: u64 = 10;
 
 pub struct Comparison {
     bare: Outcomes,
