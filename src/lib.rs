@@ -12,6 +12,7 @@ mod os;
 mod parallel;
 mod pool;
 mod settings;
+mod shape;
 mod status;
 mod users;
 

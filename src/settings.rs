@@ -156,7 +156,7 @@ pub static ALL: &[Setting] = &[
     },
     Setting {
         name: c"max_threads",
-        help: c"Number of workers at which only lock holders and new logins are served at once",
+        help: c"Number of workers at which statements that tie up workers are held back",
         value: Value::Number(&MAX_THREADS, range(1, 65536, || 65536)),
         mariadb_own: global(c"threadpool_max_threads"),
     },
@@ -174,13 +174,13 @@ pub static ALL: &[Setting] = &[
     },
     Setting {
         name: c"algorithm",
-        help: c"1 also notices unreported waits and long statements; 0 goes by reported waits and the stall limit",
+        help: c"1 schedules by what each statement costs; 0 goes by reported waits and the stall limit",
         value: Value::Number(&ALGORITHM, range(0, 1, || 1)),
         mariadb_own: None,
     },
     Setting {
         name: c"max_transactions_limit",
-        help: c"Transactions that may be open at once; 0 lets the pool find the number",
+        help: c"Transactions that may be open at once; 0 for no limit",
         value: Value::Number(&MAX_TRANSACTIONS_LIMIT, range(0, 1_000_000, || 0)),
         mariadb_own: None,
     },
@@ -258,7 +258,7 @@ pub static ALL: &[Setting] = &[
     },
     Setting {
         name: c"batch_size",
-        help: c"The most replies that a group with a backlog sends together; 1 for no batches",
+        help: c"The most replies that a group with a backlog sends together; 1 leaves all reading and writing to the server",
         value: Value::Number(&BATCH_SIZE, range(1, 64, || 16)),
         mariadb_own: None,
     },
@@ -336,7 +336,7 @@ pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
         groups: (size as usize).clamp(1, MAX_GROUPS),
         adaptive: ALGORITHM.get() == 1,
         // Oracle's pool counts a thread that only polls.
-        seats: QUERY_THREADS_PER_GROUP.get().max(2) as usize - 1,
+        slots: QUERY_THREADS_PER_GROUP.get().max(2) as usize - 1,
         oversubscribe: OVERSUBSCRIBE.get() as usize,
         max_threads: MAX_THREADS.get() as usize,
         max_unused_threads: match MAX_UNUSED_THREADS.get() {

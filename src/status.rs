@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use crate::pool::{Counter, Lane, MILLISECOND, Nanos, Pool, Role, SECOND};
+use crate::pool::{Counter, MILLISECOND, Nanos, Pool, SECOND, WorkerState, WorkerState::*};
 use crate::{os, parallel};
 
 pub enum Reading {
@@ -23,21 +23,16 @@ fn gauge(value: usize) -> Reading {
     Reading::Number(value as u64)
 }
 
-fn workers(pool: &Pool, roles: &[Role]) -> Reading {
-    let census = pool.census();
-    gauge(roles.iter().map(|&role| census.of(role)).sum())
-}
-
-fn queued(pool: &Pool, lanes: &[Lane]) -> Reading {
-    gauge(lanes.iter().map(|&lane| pool.queued(lane)).sum())
+fn workers(pool: &Pool, states: &[WorkerState]) -> Reading {
+    gauge(pool.totals().workers(states))
 }
 
 fn count(pool: &Pool, counter: Counter) -> Reading {
-    Reading::Number(pool.count(counter))
+    Reading::Number(pool.totals().count(counter))
 }
 
 fn waited_within(pool: &Pool, bound: Nanos) -> Reading {
-    Reading::Number(pool.queue_waits_within(bound))
+    Reading::Number(pool.totals().queue_waits_within(bound))
 }
 
 fn scans(counter: parallel::Counter) -> Reading {
@@ -49,18 +44,20 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_serving", |pool| Reading::Text(if pool.takes_connections() { c"ON" } else { c"OFF" })),
     status(c"Threadpool_groups", |pool| gauge(pool.config().groups)),
     status(c"Threadpool_connections", |pool| gauge(pool.connections())),
-    status(c"Threadpool_threads", |pool| gauge(pool.census().total())),
-    status(c"Threadpool_idle_threads", |pool| workers(pool, &[Role::Idle, Role::Seeking])),
-    status(c"Threadpool_active_threads", |pool| workers(pool, &[Role::Running, Role::Guest])),
-    status(c"Threadpool_waiting_threads", |pool| workers(pool, &[Role::Waiting, Role::Blocked])),
-    status(c"Threadpool_long_threads", |pool| workers(pool, &[Role::Long])),
-    status(c"Threadpool_resident_threads", |pool| workers(pool, &[Role::Resident])),
+    status(c"Threadpool_threads", |pool| gauge(pool.totals().threads())),
+    status(c"Threadpool_idle_threads", |pool| workers(pool, &[Parked, Polling, Searching])),
+    status(c"Threadpool_active_threads", |pool| workers(pool, &[Running, Resumed])),
+    status(c"Threadpool_waiting_threads", |pool| workers(pool, &[Waiting, Blocked])),
+    status(c"Threadpool_long_threads", |pool| workers(pool, &[Long])),
+    status(c"Threadpool_resident_threads", |pool| workers(pool, &[Resident])),
     status(c"Threadpool_login_threads", |pool| gauge(pool.login_threads())),
-    status(c"Threadpool_queued_high", |pool| queued(pool, &[Lane::Urgent, Lane::Closing, Lane::High])),
-    status(c"Threadpool_queued_low", |pool| queued(pool, &[Lane::Normal, Lane::Low, Lane::Opening, Lane::Contended])),
-    status(c"Threadpool_queued_long", |pool| queued(pool, &[Lane::Long])),
-    status(c"Threadpool_delayed", |pool| gauge(pool.delayed())),
-    status(c"Threadpool_admission_limit", |pool| gauge(pool.admission_limit())),
+    status(c"Threadpool_queued_high", |pool| gauge(pool.totals().queued(|it| it.high))),
+    status(c"Threadpool_queued_low", |pool| gauge(pool.totals().queued(|it| it.low))),
+    status(c"Threadpool_queued_long", |pool| gauge(pool.totals().queued(|it| it.dear))),
+    status(c"Threadpool_delayed", |pool| gauge(pool.totals().queued(|it| it.delayed))),
+    status(c"Threadpool_admission_limit", |pool| gauge(pool.totals().admission_limit())),
+    status(c"Threadpool_slots", |pool| gauge(pool.totals().slots())),
+    status(c"Threadpool_shapes", |pool| gauge(pool.totals().shapes())),
     status(c"Threadpool_requests", |pool| count(pool, Counter::Requests)),
     status(c"Threadpool_queue_wait_us", |pool| count(pool, Counter::QueueWaitMicroseconds)),
     status(c"Threadpool_queue_wait_le_100us", |pool| waited_within(pool, MILLISECOND / 10)),
@@ -70,6 +67,15 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_queue_wait_le_1s", |pool| waited_within(pool, SECOND)),
     status(c"Threadpool_queue_wait_le_10s", |pool| waited_within(pool, 10 * SECOND)),
     status(c"Threadpool_threads_created", |pool| count(pool, Counter::ThreadsStarted)),
+    status(c"Threadpool_unknown_shapes", |pool| count(pool, Counter::UnknownShapes)),
+    status(c"Threadpool_overruns", |pool| count(pool, Counter::Overruns)),
+    status(c"Threadpool_dear_starts", |pool| count(pool, Counter::DearStarts)),
+    status(c"Threadpool_level_yields", |pool| count(pool, Counter::LevelYields)),
+    status(c"Threadpool_refiled", |pool| count(pool, Counter::Refiled)),
+    status(c"Threadpool_sleeper_starts", |pool| count(pool, Counter::SleeperStarts)),
+    status(c"Threadpool_head_starts", |pool| count(pool, Counter::HeadStarts)),
+    status(c"Threadpool_hurried", |pool| count(pool, Counter::Hurried)),
+    status(c"Threadpool_held_for_rows", |pool| count(pool, Counter::HeldForRows)),
     status(c"Threadpool_steals", |pool| count(pool, Counter::Steals)),
     status(c"Threadpool_stalls", |pool| count(pool, Counter::Stalls)),
     status(c"Threadpool_unreported_blocks", |pool| count(pool, Counter::UnreportedBlocks)),
@@ -89,5 +95,5 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_parallel_read_read_aheads", |_| scans(parallel::Counter::ReadAheads)),
     status(c"Threadpool_parallel_read_active_threads", |_| gauge(parallel::threads_in_use())),
     // The one status variable of Oracle's pool.
-    status(c"Thread_pool_query_threads", |pool| gauge(pool.census().total())),
+    status(c"Thread_pool_query_threads", |pool| gauge(pool.totals().threads())),
 ];

@@ -19,8 +19,8 @@ mod wire;
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 use crate::os::Linux;
 use crate::pool::{Config, Host, Pool, ThreadKind, Wait};
@@ -37,7 +37,7 @@ const DESCRIPTION: &CStr = c"Sluice thread pool";
 type Thd = *mut c_void;
 
 /// Lives as long as the process: UNINSTALL only stops it taking connections.
-static POOL: OnceLock<Arc<Pool>> = OnceLock::new();
+static POOL: OnceLock<Pool> = OnceLock::new();
 
 /// What differs between the families, apart from their sessions.
 trait Server: Sync {
@@ -79,7 +79,7 @@ pub(crate) fn guard<R>(body: impl FnOnce() -> R) -> Option<R> {
     }
 }
 
-fn with_pool<R>(body: impl FnOnce(&Arc<Pool>) -> R) -> Option<R> {
+fn with_pool<R>(body: impl FnOnce(&Pool) -> R) -> Option<R> {
     let pool = POOL.get()?;
     pool.catch_panic(|| body(pool))
 }
@@ -212,6 +212,13 @@ unsafe fn bytes_at<'a>(start: *const u8, length: usize) -> &'a [u8] {
         // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts(start, length) }
     }
+}
+
+/// # Safety
+/// `place` must hold a pointer and a length, as `bytes_at` takes them.
+unsafe fn text_at<'a>(place: *const c_void) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe { bytes_at(*place.cast(), *place.cast::<usize>().add(1)) }
 }
 
 /// For what the server points to until the process ends.

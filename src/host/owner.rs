@@ -14,7 +14,7 @@ pub trait Client: SessionView + 'static {
     unsafe fn serve(&self, task: Task) -> Outcome;
     /// # Safety
     /// As for `serve`, whose last outcome must have been `Outcome::Idle`.
-    unsafe fn read_ahead(&self) -> Option<u32>;
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]));
     /// # Safety
     /// As for `read_ahead`.
     unsafe fn park(&self, arm: &mut dyn FnMut(RawFd));
@@ -22,7 +22,6 @@ pub trait Client: SessionView + 'static {
     fn take_resume(&self) -> bool {
         true
     }
-    fn prefetch(&self);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,13 +68,11 @@ impl<C: Client> Session for Owner<C> {
         outcome
     }
 
-    fn prefetch(&self) {
-        self.client.prefetch();
-    }
-
-    fn read_ahead(&mut self) -> Option<u32> {
-        // SAFETY: this is the only owner, and the client is idle.
-        (self.stage == Stage::Idle).then(|| unsafe { self.client.read_ahead() })?
+    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
+        if self.stage == Stage::Idle {
+            // SAFETY: this is the only owner, and the client is idle.
+            unsafe { self.client.read_ahead(may_keep_reply, look) };
+        }
     }
 
     fn park(&mut self, arm: &mut dyn FnMut(RawFd)) {
@@ -133,7 +130,7 @@ mod tests {
             }
         }
 
-        unsafe fn read_ahead(&self) -> Option<u32> {
+        unsafe fn read_ahead(&self, _: bool, _: &mut dyn FnMut(&[u8])) {
             panic!("it is never idle")
         }
 
@@ -144,8 +141,6 @@ mod tests {
         fn take_resume(&self) -> bool {
             self.is_resumed.swap(false, Relaxed)
         }
-
-        fn prefetch(&self) {}
     }
 
     fn owner() -> (Owner<Recorder>, Arc<Recorder>) {
@@ -159,7 +154,7 @@ mod tests {
         let (mut owner, client) = owner();
         let misuse = |owner: &mut Owner<Recorder>| {
             for task in [Task::Expire, Task::Login, Task::Request] {
-                owner.read_ahead();
+                owner.read_ahead(true, &mut |_| {});
                 owner.park(&mut |_| {});
                 owner.serve(task);
             }

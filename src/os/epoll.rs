@@ -10,7 +10,7 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
 use super::spin::Spinner;
-use crate::pool::{MILLISECOND, Nanos, Patience, Poller};
+use crate::pool::{Patience, Poller};
 
 const BATCH: usize = 128;
 /// No connection has this token: its table key would be beyond any `max_connections`.
@@ -100,23 +100,6 @@ impl Poller for Epoll {
             result = self.collect(tokens, most, None);
         }
         result.map(drop)
-    }
-
-    fn unread_bytes(&self, socket: RawFd) -> Option<u32> {
-        let mut count: libc::c_int = 0;
-        // SAFETY: `count` is writable, and the request changes nothing, whatever the number now names.
-        let is_known = unsafe { libc::ioctl(socket, libc::FIONREAD, &mut count) } == 0;
-        is_known.then_some(count as u32)
-    }
-
-    fn wait_for(&self, socket: RawFd, limit: Nanos) -> bool {
-        let mut entry = libc::pollfd {
-            fd: socket,
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        // SAFETY: `entry` is writable, and looking changes nothing, whatever the number now names.
-        unsafe { libc::poll(&mut entry, 1, (limit / MILLISECOND) as libc::c_int) == 1 }
     }
 
     fn interrupt(&self) {

@@ -5,7 +5,6 @@ mod errno;
 mod heap;
 mod openssl;
 mod placement;
-mod prefetch;
 mod probe;
 mod spin;
 mod timer;
@@ -17,7 +16,6 @@ pub use errno::set_errno;
 pub use heap::heap_bytes;
 pub use openssl::forget_tls_errors;
 pub use placement::{Placement, StandIn};
-pub use prefetch::prefetch;
 
 use crate::pool::{Nanos, Poller, Probe, System, Timer};
 

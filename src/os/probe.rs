@@ -1,7 +1,7 @@
 //! Reads one thread's CPU clock and run state from another.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::pool::{Nanos, Probe, SECOND};
@@ -48,15 +48,14 @@ impl Probe for ThreadProbe {
         }
     }
 
-    fn is_runnable(&self) -> Option<bool> {
+    fn is_runnable(&self) -> io::Result<bool> {
+        let path = self.stat_file.as_ref().ok_or(io::ErrorKind::NotFound)?;
         // "id (name) state ...": the name is at most 15 bytes and may hold a parenthesis.
         let mut start = [0; 64];
-        let length = File::open(self.stat_file.as_ref()?)
-            .ok()?
-            .read(&mut start)
-            .ok()?;
-        let name_end = start[..length].iter().rposition(|&byte| byte == b')')?;
-        Some(*start.get(name_end + 2)? == b'R')
+        let length = File::open(path)?.read(&mut start)?;
+        let name_end = start[..length].iter().rposition(|&byte| byte == b')');
+        let state = name_end.and_then(|end| start.get(end + 2));
+        Ok(*state.ok_or(io::ErrorKind::InvalidData)? == b'R')
     }
 }
 
@@ -69,7 +68,7 @@ mod tests {
     fn tells_a_running_thread_from_a_blocked_one() {
         let own = ThreadProbe::of_this_thread();
         let before = own.cpu_time();
-        assert_eq!(own.is_runnable(), Some(true));
+        assert!(own.is_runnable().unwrap());
         assert!(own.cpu_time() > before);
 
         let (send_probe, probe) = mpsc::channel();

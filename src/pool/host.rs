@@ -4,7 +4,9 @@ use std::io;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
+use super::config::Config;
 use super::time::Nanos;
+use crate::shape::Scope;
 
 /// The server as a whole.
 pub trait Host: Send + Sync {
@@ -20,11 +22,10 @@ pub trait Host: Send + Sync {
 pub trait Session: Send {
     /// The first call logs the client in. After `Outcome::Closed` it does nothing.
     fn serve(&mut self, task: Task) -> Outcome;
-    /// `serve` is about to be called, and the session has probably left the CPU's caches.
-    fn prefetch(&self) {}
-    /// Takes the request off the readable socket, for the next `serve`, and returns its size. That
-    /// `serve` may then keep its reply for `park`.
-    fn read_ahead(&mut self) -> Option<u32>;
+    /// Takes the request off the readable socket for the next `serve`, and shows it to `look`: no
+    /// bytes after a hang-up, and no call if it cannot be read. If `may_keep_reply`, that `serve`
+    /// may keep its reply for `park`.
+    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]));
     /// Follows each `Outcome::Idle`. Sends a kept reply without waiting, and calls `arm` while the
     /// socket cannot be closed. It makes no such call if the session is killed or a part of the
     /// reply is left; the next `serve` sees to that.
@@ -36,11 +37,6 @@ pub trait Session: Send {
 pub trait SessionView: Send + Sync {
     /// Whether the command in progress streams for ever.
     fn is_resident(&self) -> bool;
-    /// Whether it is reading from or writing to its client, where the server does not report that
-    /// wait.
-    fn is_at_socket(&self) -> bool {
-        false
-    }
     /// The server's connection id, or 0 until it has one.
     fn id(&self) -> u64;
 }
@@ -60,10 +56,6 @@ pub trait Poller: Send + Sync {
     fn remove(&self, socket: RawFd);
     /// Appends the tokens of up to `most` ready sockets. May return none, also when told to block.
     fn poll(&self, tokens: &mut Vec<u64>, most: usize, patience: Patience) -> io::Result<()>;
-    /// Only a hint: the socket may have been closed since it was armed.
-    fn unread_bytes(&self, socket: RawFd) -> Option<u32>;
-    /// Whether a socket that is not armed has input, or is closed, within the limit.
-    fn wait_for(&self, socket: RawFd, limit: Nanos) -> bool;
     /// Makes one call of `poll`, present or future, return.
     fn interrupt(&self);
 }
@@ -90,8 +82,8 @@ pub trait Probe: Send + Sync {
     fn cpu_time(&self) -> Nanos;
     /// How often it has gone to sleep. Only the thread itself may ask.
     fn sleeps(&self) -> u64;
-    /// Running or waiting for a CPU; `None` if the system does not say.
-    fn is_runnable(&self) -> Option<bool>;
+    /// Running or waiting for a CPU.
+    fn is_runnable(&self) -> io::Result<bool>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +111,7 @@ pub enum Outcome {
 }
 
 /// A session between two commands.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Idle {
     pub timeout: Nanos,
     /// It has an open transaction or a lock, so others may be waiting for it.
@@ -129,10 +121,14 @@ pub struct Idle {
     pub tickets: u32,
     /// It has kept its reply for `Session::park`.
     pub has_reply: bool,
+    pub scope: Scope,
+    /// The id in its reply, if that looked like the reply to a prepare.
+    pub statement_id: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Priority {
+    #[default]
     Auto,
     High,
     Low,
@@ -162,35 +158,11 @@ pub enum Wait {
 impl Wait {
     pub const COUNT: usize = Wait::Resident as usize + 1;
 
-    pub fn is_for_commit(self) -> bool {
-        matches!(self, Wait::Binlog | Wait::GroupCommit | Wait::Sync)
+    pub fn is_for_lock(self) -> bool {
+        use Wait::*;
+        matches!(
+            self,
+            RowLock | GlobalLock | MetadataLock | TableLock | UserLock
+        )
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    /// Whether to take new connections.
-    pub is_enabled: bool,
-    /// From 1 to `MAX_GROUPS`.
-    pub groups: usize,
-    pub adaptive: bool,
-    /// The fewest seats that an open group has; from 1.
-    pub seats: usize,
-    pub oversubscribe: usize,
-    pub max_threads: usize,
-    /// Idle workers that a group keeps until `idle_timeout`.
-    pub max_unused_threads: usize,
-    pub stall_limit: Nanos,
-    pub idle_timeout: Nanos,
-    pub kickup_timer: Nanos,
-    /// Zero leaves admission to the pool.
-    pub max_transactions: usize,
-    /// A transaction this old no longer counts against `max_transactions`.
-    pub long_transaction: Nanos,
-    pub transaction_delay: Nanos,
-    pub spin_wait: Nanos,
-    /// The most replies that are sent together; 1 leaves all reading and writing to the server.
-    pub batch_size: usize,
-    /// Zero for no reports.
-    pub report_interval: Nanos,
 }

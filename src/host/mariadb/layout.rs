@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Re
 use super::api::*;
 use crate::host::symbols::{address, array, lookup};
 use crate::host::wire::Vio;
-use crate::host::{Thd, servers_status};
+use crate::host::{Thd, servers_status, text_at};
 use crate::pool::Priority;
 
 /// Several times the size of a real THD.
@@ -36,6 +36,7 @@ pub struct Layout {
     priority: usize,
     vio: usize,
     status: Option<usize>,
+    schema: Option<usize>,
 }
 
 impl Layout {
@@ -53,14 +54,20 @@ impl Layout {
             priority: find_priority(api).ok_or_else(|| differs("thread_pool_priority"))?,
             vio: find_vio(api).ok_or_else(|| differs("THD (socket)"))?,
             status: find_status(),
+            schema: find_schema(),
         };
         check_timeout_handler(api).ok_or_else(|| differs("TP_connection (fields)"))?;
         Ok((layout, built_in))
     }
 
-    /// How much of a THD is sure to exist, which is nearly all.
-    pub fn known_size(&self) -> usize {
-        self.connection.max(self.async_state)
+    /// Empty if there is none, or its place is not known.
+    ///
+    /// # Safety
+    /// The THD must be attached to the calling thread, and run nothing during `'a`.
+    pub unsafe fn schema<'a>(&self, thd: Thd) -> &'a [u8] {
+        // SAFETY: a field that only the session itself changes.
+        self.schema
+            .map_or(&[], |offset| unsafe { text_at(thd.byte_add(offset)) })
     }
 
     /// # Safety
@@ -246,6 +253,22 @@ fn find_status() -> Option<usize> {
     let in_thd = WORD * dummy.0.iter().position(|word| word.get() == 1)?;
     let (_, counter) = servers_status::variables().find(|(name, _)| *name == c"Bytes_received")?;
     in_thd.checked_sub(counter.value.addr())
+}
+
+/// On a thread of its own, since the server also tells performance_schema of the caller's new schema.
+fn find_schema() -> Option<usize> {
+    let find = || {
+        let (dummy, name) = (Dummy::new(), [c"schema".as_ptr() as usize, 6]);
+        // SAFETY: it copies a pointer and a length into the THD.
+        unsafe {
+            lookup::<unsafe extern "C" fn(Thd, &[usize; 2])>(
+                c"_ZN3THD8reset_dbEPK25st_mysql_const_lex_string",
+            )?(dummy.thd(), &name)
+        };
+        let is_name = |words: &[Cell<usize>]| words.iter().map(Cell::get).eq(name);
+        Some(WORD * dummy.0.windows(2).position(is_name)?)
+    };
+    std::thread::Builder::new().spawn(find).ok()?.join().ok()?
 }
 
 fn find_priority(api: &Api) -> Option<usize> {

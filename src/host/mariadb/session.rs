@@ -17,8 +17,9 @@ use crate::host::owner::Client;
 use crate::host::variables::session_priority;
 use crate::host::wire::{Wire, watch_login};
 use crate::host::{Thd, bytes_at, guard, with_pool};
-use crate::os::{forget_tls_errors, prefetch, set_errno};
+use crate::os::{forget_tls_errors, set_errno};
 use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, SessionView, Task};
+use crate::shape::Scope;
 use crate::users::Account;
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
@@ -118,13 +119,12 @@ impl MariaDbSession {
                 Priority::Auto => self.connection.priority.load(Relaxed) == Connection::HIGH,
                 _ => (api.options)(thd, OPTION_NOT_AUTOCOMMIT) != 0,
             };
-            let (priority, tickets) = session_priority(thd, Some(chosen), || {
-                let [user, host] = [api.account_name, api.account_host].map(|part| {
-                    let mut length = 0;
-                    bytes_at(part(thd, &mut length), length)
-                });
-                Account { user, host }
+            let [user, host] = [api.account_name, api.account_host].map(|part| {
+                let mut length = 0;
+                bytes_at(part(thd, &mut length), length)
             });
+            let (priority, tickets) =
+                session_priority(thd, Some(chosen), || Account { user, host });
             Idle {
                 timeout: self.timeout.load(Relaxed),
                 is_holder: in_implicit_transaction
@@ -132,7 +132,8 @@ impl MariaDbSession {
                     || (api.has_explicit_locks)((api.mdl_context)(thd)),
                 priority,
                 tickets,
-                has_reply: false,
+                scope: Scope::new(user, layout.schema(thd)),
+                ..Idle::default()
             }
         }
     }
@@ -158,7 +159,9 @@ impl Client for MariaDbSession {
             // the command that arrived just in time.
             Task::Expire => unsafe { (api.time_out)(self.as_connection()) },
             // SAFETY: the caller's promise.
-            Task::Request if self.wire.is_due_for_rehearsal() => _ = unsafe { self.read_ahead() },
+            Task::Request if self.wire.is_due_for_rehearsal() => unsafe {
+                self.read_ahead(true, &mut |_| {})
+            },
             Task::Request => {}
         }
         set_errno(0);
@@ -175,8 +178,9 @@ impl Client for MariaDbSession {
         outcome
     }
 
-    unsafe fn read_ahead(&self) -> Option<u32> {
-        self.wire.while_open(|| self.wire.read_ahead(self.socket))?
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
+        self.wire
+            .while_open(|| self.wire.read_ahead(self.socket, may_keep_reply, look));
     }
 
     unsafe fn park(&self, arm: &mut dyn FnMut(RawFd)) {
@@ -190,13 +194,6 @@ impl Client for MariaDbSession {
     fn take_resume(&self) -> bool {
         // Pairs with the store in `resume`, which follows its last use of the THD.
         self.is_resumed.swap(false, Acquire)
-    }
-
-    fn prefetch(&self) {
-        prefetch(
-            self.connection.thd.load(Relaxed).addr(),
-            self.server.layout.known_size(),
-        );
     }
 }
 

@@ -59,15 +59,16 @@ impl<'a> Context<'a> {
     }
 
     fn account(&self) -> Account<'a> {
-        let text = |option| {
-            let text = self.option(option);
-            // SAFETY: the text lasts until the session's next command.
-            unsafe { bytes_at(text.start, text.length) }
-        };
         Account {
-            user: text(c"priv_user"),
-            host: text(c"priv_host"),
+            user: self.text(c"priv_user"),
+            host: self.text(c"priv_host"),
         }
+    }
+
+    fn text(&self, option: &CStr) -> &'a [u8] {
+        let text = self.option(option);
+        // SAFETY: the text lasts until the session's next command.
+        unsafe { bytes_at(text.start, text.length) }
     }
 
     /// GRANT ALL includes the privilege, and an application with such an account must not escape
@@ -91,6 +92,13 @@ impl<'a> Context<'a> {
         unsafe { (self.api.security_option)(self.context, name.as_ptr(), &mut value) };
         value
     }
+}
+
+/// # Safety
+/// As for `Context::of`.
+pub unsafe fn user_name(api: &Api, thd: Thd) -> &[u8] {
+    // SAFETY: the caller's promise.
+    unsafe { Context::of(api, thd) }.map_or(&[], |context| context.text(c"priv_user"))
 }
 
 /// The account with which a session logged in, if it is an admin's.

@@ -4,16 +4,16 @@
 //! logs what is lost.
 
 use std::ffi::{c_uint, c_void};
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::api::Api;
+use super::api::{Api, Text};
 use super::idle::IdleWait;
 use super::memory::MemoryCounter;
-use crate::host::Thd;
 use crate::host::log::{self, Level};
 use crate::host::symbols::lookup;
 use crate::host::wire::Vio;
+use crate::host::{Thd, text_at};
 
 const COM_CONNECT: c_uint = 11;
 /// Binlog dump, the same by GTID, clone, and Group Replication's stream.
@@ -33,14 +33,15 @@ const NET_UNREAD: usize = 0x30;
 const NET_SEQUENCE: usize = 0x60;
 const NET_READING: usize = 0x80;
 
+type SetSchema = unsafe extern "C" fn(Thd, &Text) -> bool;
 type StatusOf = unsafe extern "C" fn(Thd, is_aggregated: *mut bool) -> *const c_void;
 
 pub struct Layout {
-    pub thd_size: usize,
     net: Option<usize>,
     command: Option<usize>,
     mdl_context: Option<usize>,
     status: Option<usize>,
+    schema: Option<usize>,
     pub idle_wait: Option<IdleWait>,
     pub memory: Option<MemoryCounter>,
 }
@@ -78,6 +79,19 @@ impl Layout {
             });
         }
         let net = only(&nets);
+        // SAFETY: the type is that of the mangled name.
+        let set_schema = unsafe { lookup::<SetSchema>(c"_ZN3THD6set_dbERK17MYSQL_LEX_CSTRING") };
+        let schema = set_schema.and_then(|set_schema| {
+            let mut names: Vec<usize> = (0..size - 16).step_by(8).collect();
+            for (start, length) in [(b"schema".as_ptr(), 6), (b"name".as_ptr(), 4), (null(), 0)] {
+                // SAFETY: it copies the name, and the THD ends up without one, as a new one is.
+                unsafe { set_schema(thd, &Text { start, length }) };
+                names.retain(|&name| {
+                    word(name + 8).addr() == length && word(name).is_null() == start.is_null()
+                });
+            }
+            only(&names)
+        });
         // Unused parts of the THD hold whatever the heap did, so no one sign is enough.
         let mdl_context = (0..size.saturating_sub(MDL_SEED + 8))
             .step_by(8)
@@ -100,7 +114,7 @@ impl Layout {
         for (is_found, loss) in [
             (
                 net.is_some(),
-                "replies are not batched, and a second command inside one compressed packet waits for a further packet",
+                "requests are not read ahead, and a second command inside one compressed packet waits for a further packet",
             ),
             (
                 command.is_some(),
@@ -110,6 +124,7 @@ impl Layout {
                 mdl_context.is_some(),
                 "sessions that hold a lock outside a transaction do not go first",
             ),
+            (schema.is_some(), "a statement has one shape in all schemas"),
             (
                 idle_wait.is_some(),
                 "performance_schema records no idle wait between commands",
@@ -127,11 +142,11 @@ impl Layout {
             }
         }
         Self {
-            thd_size: size,
             net,
             command,
             mdl_context,
             status: status.filter(|&offset| offset < size),
+            schema,
             idle_wait,
             memory,
         }
@@ -181,14 +196,14 @@ impl Layout {
         })
     }
 
+    /// Empty if there is none, or its place is not known.
+    ///
     /// # Safety
-    /// The THD must be alive.
-    pub unsafe fn is_at_socket(&self, thd: Thd) -> bool {
-        self.net.is_some_and(|net| {
-            // SAFETY: a field of the THD, which the server itself reads from other threads.
-            let reading = unsafe { AtomicU8::from_ptr(thd.byte_add(net + NET_READING).cast()) };
-            reading.load(Relaxed) != 0
-        })
+    /// The THD must be attached to the calling thread, and run nothing during `'a`.
+    pub unsafe fn schema<'a>(&self, thd: Thd) -> &'a [u8] {
+        // SAFETY: a field that only the session itself changes.
+        self.schema
+            .map_or(&[], |offset| unsafe { text_at(thd.byte_add(offset)) })
     }
 
     /// Between statements these are from LOCK TABLES, GET_LOCK, the global read lock and the like.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
-use super::account::Login;
+use super::account::{Login, user_name};
 use super::api::*;
 use super::idle::IdleWait;
 use super::layout::Layout;
@@ -21,8 +21,9 @@ use super::{MySql, thread};
 use crate::host::Thd;
 use crate::host::owner::Client;
 use crate::host::wire::{Wire, watch_login};
-use crate::os::{forget_tls_errors, prefetch, set_errno};
+use crate::os::{forget_tls_errors, set_errno};
 use crate::pool::{Handle, Idle, Outcome, SECOND, SessionView, Task};
+use crate::shape::Scope;
 
 #[derive(Clone, Copy)]
 struct Objects {
@@ -63,7 +64,7 @@ impl Client for MySqlSession {
     unsafe fn serve(&self, task: Task) -> Outcome {
         if task == Task::Request && self.wire.is_due_for_rehearsal() {
             // SAFETY: the caller's promise.
-            unsafe { self.read_ahead() };
+            unsafe { self.read_ahead(true, &mut |_| {}) };
         }
         forget_tls_errors();
         set_errno(0);
@@ -84,11 +85,9 @@ impl Client for MySqlSession {
         self.wire.serve(|| self.attach(objects).run_commands())
     }
 
-    unsafe fn read_ahead(&self) -> Option<u32> {
-        let mut size = None;
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
         // SAFETY: the caller's promise.
-        unsafe { self.with_socket(|socket| size = self.wire.read_ahead(socket)) };
-        size
+        unsafe { self.with_socket(|socket| self.wire.read_ahead(socket, may_keep_reply, look)) };
     }
 
     unsafe fn park(&self, arm: &mut dyn FnMut(RawFd)) {
@@ -100,13 +99,6 @@ impl Client for MySqlSession {
         // SAFETY: the caller's promise.
         unsafe { self.with_socket(send_and_arm) };
     }
-
-    fn prefetch(&self) {
-        if let (Stage::Open(objects), Some(layout)) = (*self.stage.lock(), self.server.layout.get())
-        {
-            prefetch(objects.thd.addr(), layout.thd_size);
-        }
-    }
 }
 
 impl SessionView for MySqlSession {
@@ -114,12 +106,6 @@ impl SessionView for MySqlSession {
         let stage = self.stage.lock();
         // SAFETY: the lock keeps the THD alive.
         matches!(*stage, Stage::Open(objects) if unsafe { self.server.is_resident(objects.thd) })
-    }
-
-    fn is_at_socket(&self) -> bool {
-        let stage = self.stage.lock();
-        // SAFETY: the lock keeps the THD alive.
-        matches!((*stage, self.server.layout.get()), (Stage::Open(objects), Some(layout)) if unsafe { layout.is_at_socket(objects.thd) })
     }
 
     fn id(&self) -> u64 {
@@ -364,13 +350,15 @@ impl Attached<'_> {
         // SAFETY: attached until `reset_globals`, and ours with its instrument current after that.
         unsafe {
             let (priority, tickets) = self.session.login.priority(api, thd);
+            let user = user_name(api, thd);
             let idle = Idle {
                 timeout: (api.wait_timeout)(thd).saturating_mul(SECOND),
                 is_holder: (api.is_in_transaction)(thd)
                     || layout.is_some_and(|layout| layout.has_metadata_locks(api, thd)),
                 priority,
                 tickets,
-                has_reply: false,
+                scope: Scope::new(user, layout.map_or(&[], |layout| layout.schema(thd))),
+                ..Idle::default()
             };
             (api.set_reading)(thd, 1);
             (api.reset_globals)(thd);

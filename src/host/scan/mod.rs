@@ -201,7 +201,7 @@ impl Caller {
     }
 }
 
-/// While it lives, the caller's worker holds no seat in the pool.
+/// While it lives, the caller's worker holds no slot in the pool.
 struct Waiting;
 
 impl Waiting {

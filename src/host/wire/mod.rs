@@ -22,6 +22,7 @@ use super::Thd;
 use super::log::{self, Level};
 use crate::os::set_errno;
 use crate::pool::{Idle, Outcome};
+use crate::shape;
 pub use allocation::AllocatorNames;
 use closing::Watch;
 use hooks::Lent;
@@ -30,8 +31,6 @@ pub use tls::watch_login;
 pub use vio::{Dialect, Names, Vio};
 use vio::{Originals, Socket};
 
-/// The server reads the rest of a longer request itself.
-const MOST_READ_AHEAD: usize = 2048;
 /// The server's default buffer. Beside a longer reply, the system call is cheap.
 const LONGEST_HELD: usize = 16 * 1024;
 
@@ -61,6 +60,10 @@ pub struct Wire {
 struct Buffers {
     input: Vec<u8>,
     input_taken: usize,
+    /// The input starts with a statement whose reply the pool can wait for.
+    may_hold: bool,
+    /// What the first write named, once there has been one.
+    statement_id: Option<Option<u32>>,
     /// From before the statement with which the input starts, until its reply begins.
     counts: Option<Counts>,
     reply: Vec<u8>,
@@ -141,7 +144,7 @@ impl Wire {
         }
     }
 
-    /// Whether a test wants the next request read ahead, as the pool would under a backlog.
+    /// Whether a test wants the next request read ahead, although the pool's settings say otherwise.
     pub fn is_due_for_rehearsal(&self) -> bool {
         rehearsal::is_on() && !self.buffers.lock().are_in_use()
     }
@@ -153,18 +156,22 @@ impl Wire {
         is_possible
     }
 
-    /// Returns how much it took off the socket.
-    pub fn read_ahead(&self, descriptor: RawFd) -> Option<u32> {
-        let socket = self.socket.get().filter(|it| !it.is_instrumented())?;
-        let mut space = [MaybeUninit::uninit(); MOST_READ_AHEAD];
+    /// As `Session::read_ahead`.
+    pub fn read_ahead(&self, descriptor: RawFd, may_hold: bool, look: &mut dyn FnMut(&[u8])) {
+        let Some(socket) = self.socket.get().filter(|it| !it.is_instrumented()) else {
+            return;
+        };
+        // The server reads the rest of a longer request itself.
+        let mut space = [MaybeUninit::uninit(); shape::MOST_READ];
         let received = socket.receive(descriptor, &mut space);
-        let bytes = received.map_or(&[][..], |(bytes, _)| bytes);
+        let bytes = received.unwrap_or_default();
         *self.buffers.lock() = Buffers {
             input: bytes.to_vec(),
+            may_hold: (may_hold || rehearsal::is_on()) && packets::is_statement(bytes),
             is_broken: received == Err(Stuck::ForGood),
             ..Buffers::default()
         };
-        received.ok().map(|(_, taken)| taken as u32)
+        received.into_iter().for_each(look);
     }
 
     /// Returns whether nothing is left to send. `serve` sees to any rest, and to errors.
@@ -184,7 +191,7 @@ impl Wire {
         let mut buffers = self.buffers.lock();
         let (has_reply, idle) = (!buffers.reply.is_empty(), buffers.idle);
         let is_buffered = buffers.are_in_use();
-        let may_hold = buffers.input_taken == 0 && packets::is_statement(&buffers.input);
+        let may_hold = take(&mut buffers.may_hold);
         buffers.counts = self.tally.get().filter(|_| may_hold).map(Tally::counts);
         drop(buffers);
         let Some(socket) = self.socket.get().filter(|_| is_buffered) else {
@@ -205,13 +212,17 @@ impl Wire {
             if buffers.unread().is_empty() && !buffers.is_broken {
                 lent.end(Some(socket));
                 let reply = take(&mut buffers.reply);
-                let has_reply = !reply.is_empty();
+                let (has_reply, statement_id) = (!reply.is_empty(), buffers.statement_id.flatten());
                 *buffers = Buffers {
                     reply,
                     idle: Some(idle),
                     ..Buffers::default()
                 };
-                return Outcome::Idle(Idle { has_reply, ..idle });
+                return Outcome::Idle(Idle {
+                    has_reply,
+                    statement_id,
+                    ..idle
+                });
             }
         }
     }
@@ -269,6 +280,9 @@ impl Wire {
     /// `None` leaves the write to the server.
     fn write(&self, bytes: &[u8]) -> Option<isize> {
         let mut buffers = self.buffers.lock();
+        buffers
+            .statement_id
+            .get_or_insert_with(|| packets::prepared_id(bytes));
         if let Some((before, tally)) = buffers.counts.take().zip(self.tally.get())
             && buffers.unread().is_empty()
             && bytes.len() <= LONGEST_HELD

@@ -34,8 +34,6 @@ symbols! {
         write: unsafe extern "C" fn(Ssl, *const u8, c_int) -> c_int = c"SSL_write",
         error: unsafe extern "C" fn(Ssl, result: c_int) -> c_int = c"SSL_get_error",
         control: unsafe extern "C" fn(Ssl, c_int, c_long, *mut c_void) -> c_long = c"SSL_ctrl",
-        input: unsafe extern "C" fn(Ssl) -> *mut c_void = c"SSL_get_rbio",
-        bytes_read: unsafe extern "C" fn(input: *mut c_void) -> u64 = c"BIO_number_read",
     }
 }
 
@@ -85,17 +83,15 @@ impl Tls {
         is_the_sessions(ssl.addr()).then_some(Self { api, ssl })
     }
 
-    /// Also returns how much that took off the socket. OpenSSL keeps any part of a record.
+    /// OpenSSL keeps any part of a record.
     pub fn receive<'a>(
         &self,
         socket: BorrowedFd,
         space: &'a mut [MaybeUninit<u8>],
-    ) -> Result<(&'a [u8], usize), Stuck> {
+    ) -> Result<&'a [u8], Stuck> {
         let Self { api, ssl } = *self;
         // SAFETY: the object is alive and ours, and writes as much of `space` as it says.
         unsafe {
-            let taken = || (api.bytes_read)((api.input)(ssl));
-            let before = taken();
             let length = self.without_waiting(socket, || {
                 // Or it would go on for as long as the client sends records without data.
                 let mode = (api.control)(ssl, ADD_MODE, 0, null_mut());
@@ -104,10 +100,7 @@ impl Tls {
                 (api.control)(ssl, ADD_MODE, mode, null_mut());
                 result
             })?;
-            Ok((
-                space[..length].assume_init_ref(),
-                (taken() - before) as usize,
-            ))
+            Ok(space[..length].assume_init_ref())
         }
     }
 

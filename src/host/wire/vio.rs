@@ -165,19 +165,19 @@ impl Socket {
         unsafe { word(self.vio, index) }.store(value, Relaxed);
     }
 
-    /// Never waits. Also returns how much it took off the socket.
+    /// Never waits. No bytes means that the client has hung up.
     pub fn receive<'a>(
         &self,
         descriptor: RawFd,
         space: &'a mut [MaybeUninit<u8>],
-    ) -> Result<(&'a [u8], usize), Stuck> {
+    ) -> Result<&'a [u8], Stuck> {
         let socket = self.if_usable(descriptor).ok_or(Stuck::ForNow)?;
         match &self.tls {
             Some(tls) => tls.receive(socket, space),
             None => {
-                let ((bytes, _), length) =
+                let ((bytes, _), _) =
                     recv(socket, space, RecvFlags::DONTWAIT).or(Err(Stuck::ForNow))?;
-                Ok((bytes, length))
+                Ok(bytes)
             }
         }
     }

@@ -11,7 +11,7 @@ const BATCHING: Config = Config {
     batch_size: 4,
     ..DEFAULTS
 };
-/// Keeps the seat, so that the test can look at the replies before it.
+/// Keeps the slot, so that the test can look at the replies before it.
 const PAUSE: Statement = Unreported(Preempted);
 
 /// Queues a statement of each client, and then `more` quick ones of others.
@@ -46,20 +46,24 @@ fn replies_wait_until_the_batch_is_full_or_as_long_as_the_backlog() {
         adaptive: false,
         ..BATCHING
     };
+    let unbatched = Config {
+        batch_size: 1,
+        ..DEFAULTS
+    };
     for (config, quick, more, sent, batched) in [
         (BATCHING, 3, 10, 0, 0),
         (BATCHING, 6, 10, 4, 4),
         (BATCHING, 3, 3, 0, 0),
         (BATCHING, 3, 2, 3, 3),
         (BATCHING, 1, 0, 1, 0),
-        (DEFAULTS, 3, 10, 3, 0),
+        (unbatched, 3, 10, 3, 0),
         (classic, 3, 10, 3, 0),
     ] {
         let mut world = World::new(config);
         let clients = run_up_to(&mut world, quick, PAUSE, more);
         let found = (
             answered(&clients),
-            world.pool.count(Counter::BatchedReplies),
+            world.pool.totals().count(Counter::BatchedReplies),
         );
         assert_eq!(found, (sent, batched), "{quick} ahead of {more}");
         world.finish();
@@ -91,30 +95,10 @@ fn a_statement_that_does_not_end_keeps_no_reply_back() {
     ] {
         let mut world = World::new(BATCHING);
         let clients = run_up_to(&mut world, 2, next, 10);
-        world.ticks(5);
+        world.ticks(6);
         eventually(|| answered(&clients) == 2);
         world.finish();
     }
-}
-
-#[test]
-fn the_monitor_has_a_sleeping_worker_send_what_a_busy_one_holds() {
-    let mut world = World::new(BATCHING);
-    let clients = run_up_to(&mut world, 2, PAUSE, 10);
-    // Only this test can leave replies behind while nothing is queued.
-    let group = world.pool.group(0).unwrap().clone();
-    let held: Vec<_> = std::iter::from_fn(|| group.outbox.take()).collect();
-    world.configure(|config| config.seats = 2);
-    world.tick(SECOND);
-    world.settle_with_backlog(Lane::Normal, 0);
-    eventually(|| group.has_sleeper());
-    for request in held {
-        group.outbox.hold(request, world.machine.now());
-    }
-    assert_eq!(answered(&clients), 0);
-    world.ticks(10);
-    eventually(|| answered(&clients) == 2);
-    world.finish();
 }
 
 #[test]

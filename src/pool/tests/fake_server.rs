@@ -14,10 +14,8 @@ use loom::thread;
 use std::thread;
 
 use super::fake_system::{Activity, Fault, Machine, Socket, appear};
-use crate::pool::alarm::Nap;
-use crate::pool::connection::Connection;
-use crate::pool::monitor::Monitor;
-use crate::pool::sync::{Condvar, Mailbox, Mutex};
+use crate::pool::runtime::sync::{Condvar, Mailbox, Mutex};
+use crate::pool::runtime::{self, Connection, Monitor};
 use crate::pool::*;
 
 pub const TIMEOUT: Nanos = 100 * SECOND;
@@ -26,7 +24,7 @@ pub const DEFAULTS: Config = Config {
     is_enabled: true,
     groups: 1,
     adaptive: true,
-    seats: 1,
+    slots: 1,
     oversubscribe: 3,
     max_threads: 65536,
     max_unused_threads: usize::MAX,
@@ -37,7 +35,7 @@ pub const DEFAULTS: Config = Config {
     long_transaction: 2 * SECOND,
     transaction_delay: 0,
     spin_wait: 0,
-    batch_size: 1,
+    batch_size: 16,
     report_interval: 0,
 };
 
@@ -60,6 +58,28 @@ pub enum Statement {
     Panic,
     Quit,
 }
+
+impl Statement {
+    /// Each kind has a shape of its own.
+    fn packet(self) -> Vec<u8> {
+        let sql = match self {
+            Statement::Commit | Statement::SlowCommit(_) => "COMMIT".into(),
+            Statement::Begin => "INSERT t SET a = 1".into(),
+            _ => format!("SELECT `{self:?}`"),
+        };
+        [&[sql.len() as u8 + 1, 0, 0, 0, 3], sql.as_bytes()].concat()
+    }
+}
+
+/// Where the pool calls a session between two requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Reading,
+    Parking,
+}
+
+/// Without an activity it is a panic.
+pub struct Trap(pub Place, pub Option<Activity>);
 
 pub struct Server {
     pub config: std::sync::RwLock<Config>,
@@ -136,16 +156,14 @@ pub struct Client {
     release: Mailbox<()>,
     /// Outside the mutex, or loom would explore each of the owner's looks at it.
     has_reply: AtomicBool,
+    trap: std::sync::Mutex<Option<Trap>>,
 }
 
 impl Client {
     pub fn send(&self, statement: Statement) {
         let mut dialogue = self.dialogue.lock();
         dialogue.pending.push_back(statement);
-        self.socket.write(match statement {
-            Statement::Commit | Statement::SlowCommit(_) => 11,
-            _ => 40,
-        });
+        self.socket.write();
     }
 
     pub fn fill_socket(&self) {
@@ -156,18 +174,31 @@ impl Client {
         self.release.send(());
     }
 
-    pub fn pause(&self) {
-        self.socket.pause();
+    /// The next thread to get there stays until `release`, or panics.
+    pub fn trip(&self, trap: Trap) {
+        *self.trap.lock().unwrap() = Some(trap);
+    }
+
+    fn pass(&self, place: Place) {
+        let trap = self.trap.lock().unwrap().take_if(|trap| trap.0 == place);
+        match trap {
+            Some(Trap(_, Some(activity))) => self.linger(activity),
+            Some(Trap(_, None)) => {
+                self.dialogue.lock().has_panicked = true;
+                panic!("the pool's own work panicked")
+            }
+            None => {}
+        }
     }
 
     /// As on MySQL, the socket reports nothing.
-    pub fn kill(&self, pool: &Arc<Pool>) {
+    pub fn kill(&self, pool: &Pool) {
         let mut dialogue = self.dialogue.lock();
         dialogue.is_killed = true;
         pool.kill(self.handle.get().unwrap());
     }
 
-    pub fn resume(&self, pool: &Arc<Pool>) {
+    pub fn resume(&self, pool: &Pool) {
         self.wait_for(|dialogue| dialogue.is_suspended);
         self.dialogue.lock().is_resumed = true;
         pool.resume(self.handle.get().unwrap());
@@ -336,22 +367,27 @@ impl Session for FakeSession {
                     priority: client.priority,
                     tickets: u32::MAX,
                     has_reply: client.has_reply.load(SeqCst),
+                    ..Idle::default()
                 }),
             }
         })
     }
 
-    fn read_ahead(&mut self) -> Option<u32> {
+    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
+        self.0.pass(Place::Reading);
         let mut dialogue = self.0.dialogue.lock();
         assert!(
             !(dialogue.is_served || dialogue.is_closed || self.0.has_reply.load(SeqCst)),
             "read by other than its owner"
         );
-        dialogue.was_read_ahead = true;
-        None
+        dialogue.was_read_ahead = may_keep_reply;
+        if let Some(statement) = dialogue.pending.front() {
+            look(&statement.packet());
+        }
     }
 
     fn park(&mut self, arm: &mut dyn FnMut(RawFd)) {
+        self.0.pass(Place::Parking);
         let is_sent = !self.0.has_reply.load(SeqCst)
             || self.0.update(|dialogue| {
                 let is_held = std::mem::take(&mut dialogue.is_socket_full);
@@ -379,7 +415,7 @@ impl SessionView for Client {
 }
 
 pub struct World {
-    pub pool: Arc<Pool>,
+    pub pool: Pool,
     pub server: Arc<Server>,
     pub machine: Arc<Machine>,
     monitor: Monitor,
@@ -419,12 +455,8 @@ impl World {
     /// Logs in on the calling thread, so the connection is parked on return.
     pub fn connect_with(&mut self, priority: Priority) -> Arc<Client> {
         let client = self.new_client(priority);
-        let connection = self
-            .pool
-            .enrol(|handle| self.session(&client, handle))
-            .unwrap()
-            .unwrap();
-        self.pool.log_in(&connection);
+        let connection = runtime::enrol(&self.pool.0, |handle| self.session(&client, handle));
+        runtime::log_in(&self.pool.0, &connection.unwrap());
         self.clients.push(client.clone());
         client
     }
@@ -452,6 +484,7 @@ impl World {
             changed: Condvar::default(),
             release: Mailbox::new(),
             has_reply: AtomicBool::new(false),
+            trap: Default::default(),
         })
     }
 
@@ -462,12 +495,8 @@ impl World {
 
     /// Moves the clock and runs the monitor once. Returns how long it would then sleep.
     pub fn tick(&mut self, span: Nanos) -> Option<Nanos> {
-        Some(self.step(span)?.until.saturating_sub(self.machine.now()))
-    }
-
-    pub fn step(&mut self, span: Nanos) -> Option<Nap> {
         self.machine.advance(span);
-        self.monitor.step(&self.pool)
+        self.monitor.step(&self.pool.0)
     }
 
     /// Kills every client as a server does at shutdown, and checks that nothing is left.
@@ -475,7 +504,6 @@ impl World {
         for client in &self.clients {
             client.kill(&self.pool);
             client.release();
-            client.pause();
         }
         self.pool.set_serving(false);
         let start = std::time::Instant::now();
@@ -483,26 +511,31 @@ impl World {
             assert!(
                 start.elapsed().as_secs() < 30,
                 "the pool does not drain: {:?}",
-                self.pool.census()
+                self.pool.totals().threads()
             );
             #[cfg(loom)]
             thread::yield_now();
             #[cfg(not(loom))]
             super::rig::pause();
         }
-        let load = self.pool.policy().load;
-        assert_eq!(
-            (
-                load.engaged,
-                load.open_groups,
-                load.long_running,
-                load.transactions
-            ),
-            (0, 0, 0, 0)
+        let load = self.pool.0.context().load;
+        let (runtime, queued) = (
+            &self.pool.0,
+            self.pool
+                .totals()
+                .queued(|it| it.high + it.low + it.dear + it.delayed),
         );
         assert_eq!(
-            (self.pool.gauges.workers(), self.pool.timers.next_due()),
-            (0, None)
+            [load.engaged, load.open_groups, load.transactions, queued],
+            [0; 4]
+        );
+        assert_eq!(
+            (
+                runtime.gauges.workers(),
+                runtime.timers.next_due(),
+                load.has_lock_waiters
+            ),
+            (0, None, false)
         );
         self.server.warnings.lock().unwrap().clone()
     }

@@ -8,7 +8,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::pool::sync::{Condvar, Mutex, thread_local};
+use crate::pool::runtime::sync::{Condvar, Mutex, thread_local};
 use crate::pool::{Nanos, Patience, Poller, Probe, SECOND, System, Timer};
 
 const BATCH: usize = 128;
@@ -32,7 +32,7 @@ impl Fault {
 
     pub fn check(&self) -> io::Result<()> {
         if self.is_failing.load(Relaxed) {
-            Err(io::Error::other("injected"))
+            Err(io::ErrorKind::PermissionDenied.into())
         } else {
             Ok(())
         }
@@ -45,7 +45,7 @@ pub struct Calls {
     pub polls: AtomicU64,
     pub interrupts: AtomicU64,
     pub probes: AtomicU64,
-    pub stays: AtomicU64,
+    pub run_states: AtomicU64,
 }
 
 #[derive(Default)]
@@ -53,11 +53,10 @@ pub struct Machine {
     elapsed: AtomicU64,
     sockets: std::sync::RwLock<Vec<Arc<Socket>>>,
     pub calls: Calls,
-    /// When the monitor's timer is due.
-    pub timer_at: AtomicU64,
     pub new_poller_fault: Fault,
     pub arm_fault: Fault,
     pub poll_fault: Fault,
+    pub run_state_fault: Fault,
 }
 
 impl Machine {
@@ -82,35 +81,27 @@ impl Machine {
 }
 
 #[derive(Default)]
-pub struct Socket(Mutex<SocketState>, Condvar);
+pub struct Socket(Mutex<SocketState>);
 
 #[derive(Default)]
 struct SocketState {
-    /// The size of each request.
-    unread: VecDeque<u32>,
-    is_paused: bool,
+    unread: usize,
     armed: Option<(Arc<Events>, u64)>,
 }
 
 impl Socket {
-    pub fn write(&self, size: u32) {
-        self.update(|state| state.unread.push_back(size));
+    pub fn write(&self) {
+        self.update(|state| state.unread += 1);
     }
 
     pub fn read(&self) {
-        self.update(|state| _ = state.unread.pop_front().unwrap());
-    }
-
-    /// Ends a worker's stay as if its time had run out, or else the next one.
-    pub fn pause(&self) {
-        self.update(|state| state.is_paused = true);
+        self.update(|state| state.unread -= 1);
     }
 
     fn update(&self, edit: impl FnOnce(&mut SocketState)) {
         let mut state = self.0.lock();
         edit(&mut state);
-        self.1.notify_one();
-        let has_data = !state.unread.is_empty();
+        let has_data = state.unread > 0;
         if let Some((events, token)) = state.armed.take_if(|_| has_data) {
             events.post(Some(token));
         }
@@ -166,20 +157,6 @@ impl Poller for FakePoller {
         Ok(())
     }
 
-    fn unread_bytes(&self, socket: RawFd) -> Option<u32> {
-        Some(self.machine.socket(socket).0.lock().unread.iter().sum())
-    }
-
-    fn wait_for(&self, socket: RawFd, _: Nanos) -> bool {
-        let socket = self.machine.socket(socket);
-        self.machine.calls.stays.fetch_add(1, Relaxed);
-        let mut state = socket.0.lock();
-        while state.unread.is_empty() && !std::mem::take(&mut state.is_paused) {
-            state = socket.1.wait(state, None);
-        }
-        !state.unread.is_empty()
-    }
-
     fn interrupt(&self) {
         self.machine.calls.interrupts.fetch_add(1, Relaxed);
         self.events.post(None);
@@ -188,16 +165,12 @@ impl Poller for FakePoller {
 
 /// Fires only when it is set to the present.
 struct FakeTimer {
-    machine: Arc<Machine>,
     has_fired: Mutex<bool>,
     fired: Condvar,
 }
 
 impl Timer for FakeTimer {
     fn set(&self, after: Nanos) {
-        self.machine
-            .timer_at
-            .store(self.machine.now() + after, Relaxed);
         *self.has_fired.lock() = after == 0;
         self.fired.notify_one();
     }
@@ -269,9 +242,11 @@ impl Probe for FakeProbe {
         self.sheet.lock().unwrap().sleeps
     }
 
-    fn is_runnable(&self) -> Option<bool> {
+    fn is_runnable(&self) -> io::Result<bool> {
         self.machine.calls.probes.fetch_add(1, Relaxed);
-        Some(self.sheet.lock().unwrap().activity != Activity::Asleep)
+        self.machine.calls.run_states.fetch_add(1, Relaxed);
+        self.machine.run_state_fault.check()?;
+        Ok(self.sheet.lock().unwrap().activity != Activity::Asleep)
     }
 }
 
@@ -290,7 +265,6 @@ impl System for Arc<Machine> {
 
     fn new_timer(&self) -> io::Result<Box<dyn Timer>> {
         Ok(Box::new(FakeTimer {
-            machine: self.clone(),
             has_fired: Mutex::default(),
             fired: Condvar::default(),
         }))

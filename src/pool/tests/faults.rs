@@ -1,6 +1,9 @@
 //! Failed system calls and panics: each is logged once, and loses nothing else.
 
-use super::fake_server::{DEFAULTS, Statement::*, World};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::fake_server::{DEFAULTS, Place, Statement::*, Trap, World};
+use super::fake_system::Activity::Asleep;
 use super::rig::eventually;
 use crate::pool::*;
 
@@ -23,12 +26,12 @@ fn work_waits_for_a_thread_that_cannot_be_created_yet() {
     let newcomer = world.try_admit().unwrap();
     world.ticks(50);
     assert_eq!(
-        (world.pool.census().total(), world.pool.login_threads()),
+        (world.pool.totals().threads(), world.pool.login_threads()),
         (1, 0)
     );
 
     world.server.spawn_fault.set(false);
-    world.ticks(11);
+    world.ticks(15);
     other.wait_for_answers(1);
     world.run(&newcomer, Quick);
     assert_one_warning(world, "cannot create a thread");
@@ -94,4 +97,37 @@ fn after_a_panic_the_pool_serves_its_clients_and_takes_no_more() {
     assert!(world.try_admit().is_none());
     world.run(&other, Quick);
     assert_one_warning(world, "a statement panicked");
+}
+
+#[test]
+fn a_panic_between_requests_loses_neither_a_connection_nor_a_worker() {
+    for place in [Place::Reading, Place::Parking] {
+        let mut world = World::new(DEFAULTS);
+        let (unlucky, others) = (world.connect(), world.clients(3));
+        // It comes back from this wait to find its slot taken.
+        world.start(&unlucky, Reported(Wait::Other));
+        world.occupy(&others[0]);
+        unlucky.trip(Trap(place, None));
+        unlucky.release();
+        unlucky.send(Quick);
+        others[0].release();
+        unlucky.wait_for_answers(2);
+        others
+            .iter()
+            .for_each(|other| world.start(other, Reported(Wait::Other)));
+        assert_one_warning(world, "the pool's own work panicked");
+    }
+}
+
+#[test]
+fn a_denied_run_state_is_logged_once_and_not_asked_for_again() {
+    let mut world = World::new(DEFAULTS);
+    world.machine.run_state_fault.set(true);
+    let (blocked, other) = (world.connect(), world.connect());
+    world.start(&blocked, Unreported(Asleep));
+    other.send(Quick);
+    world.ticks(12);
+    other.wait_for_answers(1);
+    assert_eq!(world.machine.calls.run_states.load(Relaxed), 1);
+    assert_one_warning(world, "cannot read the run state");
 }

@@ -1,21 +1,14 @@
-//! The pool against a fake server: policy on a fake clock, and races under loom.
+//! The pool against a fake server: the runtime on a fake clock, and races under loom. The
+//! simulator in `sched` tests what runs when under load.
 
 #[cfg(not(loom))]
-mod alarm;
-#[cfg(not(loom))]
 mod batches;
-#[cfg(not(loom))]
-mod commits;
 mod fake_server;
 mod fake_system;
 #[cfg(not(loom))]
 mod faults;
-#[cfg(not(loom))]
-mod floods;
 #[cfg(loom)]
 mod models;
-#[cfg(not(loom))]
-mod policy;
 #[cfg(not(loom))]
 mod random;
 #[cfg(not(loom))]
@@ -26,7 +19,6 @@ mod scale;
 mod scheduling;
 #[cfg(not(loom))]
 mod settings;
+
 #[cfg(not(loom))]
-mod stays;
-#[cfg(not(loom))]
-mod surges;
+pub use fake_server::DEFAULTS;

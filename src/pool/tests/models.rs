@@ -186,16 +186,20 @@ fn loom_a_timeout_races_with_a_kill() {
 
 /// Sets a delay that applies to the client's next request, which a new connection is spared.
 fn delay_next_request(world: &World, client: &Client) {
-    let connection = client.connection();
-    let mut state = connection.lock();
-    while !state.history.may_be_delayed() {
-        state.history.record(Default::default(), false);
+    loom::stop_exploring();
+    for answers in 1..=4 {
+        client.send(Quick);
+        client.wait_for_answers(answers);
     }
+    while client.connection().lock().phase != Phase::Parked {
+        loom::thread::yield_now();
+    }
+    loom::explore();
     world.configure(|config| config.transaction_delay = SECOND);
 }
 
 fn wait_until_delayed(world: &World) {
-    while world.pool.delayed() == 0 {
+    while world.pool.totals().queued(|it| it.delayed) == 0 {
         loom::thread::yield_now();
     }
 }
@@ -207,7 +211,7 @@ fn loom_a_kill_does_not_wait_for_the_transaction_delay() {
         clients[0].send(Quick);
         clients[0].kill(&world.pool);
         wait_until_closed(&clients[0]);
-        assert_eq!(clients[0].look(|dialogue| dialogue.answered), 0);
+        assert_eq!(clients[0].look(|dialogue| dialogue.answered), 4);
     });
 }
 
@@ -232,29 +236,7 @@ fn loom_the_end_of_a_delay_wakes_a_worker() {
         clients[0].send(Quick);
         wait_until_delayed(world);
         world.tick(SECOND);
-        clients[0].wait_for_answers(1);
-    });
-}
-
-#[test]
-fn loom_putting_the_tick_off_does_not_swallow_a_ring() {
-    model(DEFAULTS, 1, |world, _| {
-        let (pool, now) = (&world.pool, world.machine.now());
-        let nap = alarm::Nap {
-            until: now + 1,
-            latest: now + SECOND,
-        };
-        pool.monitor_alarm.ring();
-        pool.monitor_alarm.sleep(nap, now);
-        let (monitor, worker) = (pool.clone(), pool.clone());
-        let threads = [
-            loom::thread::spawn(move || monitor.monitor_alarm.sleep(nap, now)),
-            loom::thread::spawn(move || worker.monitor_alarm.snooze(now, MILLISECOND, || true)),
-        ];
-        pool.wake_monitor();
-        threads
-            .into_iter()
-            .for_each(|thread| thread.join().unwrap());
+        clients[0].wait_for_answers(5);
     });
 }
 
@@ -270,5 +252,28 @@ fn loom_a_kill_races_with_reading_ahead_and_a_held_reply() {
         clients[0].kill(&world.pool);
         wait_until_closed(&clients[0]);
         clients[1].wait_for_answers(1);
+    });
+}
+
+#[test]
+fn loom_held_replies_outlast_a_wait_of_their_worker() {
+    model(DEFAULTS, 3, |_, clients| {
+        clients[0].send(Quick);
+        clients[1].send(Reported(Wait::Other));
+        clients[2].send(Quick);
+        clients[0].wait_for_answers(1);
+        clients[2].wait_for_answers(1);
+    });
+}
+
+#[test]
+fn loom_a_ring_is_not_lost_on_a_monitor_that_is_falling_asleep() {
+    model(DEFAULTS, 1, |world, _| {
+        let runtime = world.pool.0.clone();
+        runtime.alarm.ring();
+        runtime.alarm.sleep(SECOND);
+        let monitor = loom::thread::spawn(move || runtime.alarm.sleep(SECOND));
+        world.pool.0.alarm.ring();
+        monitor.join().unwrap();
     });
 }

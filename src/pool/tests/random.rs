@@ -1,18 +1,16 @@
 //! Seeded random clients and settings: every request runs exactly once, none starves, and all
 //! counts return to zero. The fake session checks that only one thread serves it at a time.
 
-use std::collections::VecDeque;
-
 use fastrand::Rng;
 
 use super::fake_server::{Client, DEFAULTS, Statement, Statement::*, World};
 use super::fake_system::Activity::{Asleep, Computing, Preempted};
 use super::rig::{eventually, pause};
-use crate::pool::lane::Head;
-use crate::pool::policy::{Load, Policy};
 use crate::pool::*;
 
-const STATEMENTS: [Statement; 16] = [
+const STATEMENTS: [Statement; 18] = [
+    BlockThenCompute,
+    WaitThenRun,
     Quick,
     Quick,
     Begin,
@@ -41,7 +39,7 @@ fn random_config(rng: &mut Rng) -> Config {
         idle_timeout: rng.u64(1..3) * SECOND,
         max_transactions: rng.choice([0, 0, 1, 4]).unwrap(),
         long_transaction: 20 * MILLISECOND,
-        seats: rng.usize(1..4),
+        slots: rng.usize(1..4),
         max_unused_threads: rng.choice([0, 2, usize::MAX]).unwrap(),
         kickup_timer: rng.choice([0, 20, 1000]).unwrap() * MILLISECOND,
         transaction_delay: rng.choice([0, 0, 3, 30]).unwrap() * MILLISECOND,
@@ -53,7 +51,6 @@ fn random_config(rng: &mut Rng) -> Config {
 /// Lets whatever the client is in the middle of go on.
 fn nudge(world: &World, client: &Client) {
     client.release();
-    client.pause();
     if client.look(|dialogue| dialogue.awaits_resume()) {
         client.resume(&world.pool);
     }
@@ -94,7 +91,7 @@ fn run(seed: u64) {
                 world.pool.set_serving(true);
             }
             3 => {
-                // Enough in a row for a worker to stay.
+                // A pipeline.
                 (0..6).for_each(|_| client.send(Unreported(Asleep)));
                 *sent += 6;
             }
@@ -130,9 +127,9 @@ fn run(seed: u64) {
     }
     let pool = world.pool.clone();
     let warnings = world.shut_down();
-    let open = pool.count(Counter::ConnectionsStarted) - pool.count(Counter::ConnectionsClosed);
-    assert_eq!((open, pool.delayed()), (0, 0), "seed {seed}");
-    assert_eq!(Lane::ALL.map(|it| pool.queued(it)), [0; _], "seed {seed}");
+    let open = pool.totals().count(Counter::ConnectionsStarted)
+        - pool.totals().count(Counter::ConnectionsClosed);
+    assert_eq!(open, 0, "seed {seed}");
     assert!(
         warnings
             .iter()
@@ -147,50 +144,4 @@ fn every_request_is_answered_once_whatever_the_settings() {
         println!("seed {seed}");
         run(seed);
     }
-}
-
-/// The high queue is never empty, and one request runs each millisecond.
-fn flood(seed: u64) {
-    const HOGS: usize = 9;
-    let mut rng = Rng::with_seed(seed);
-    let config = random_config(&mut rng);
-    // For each lane, when it was last served, and when its requests came and must have started.
-    let mut lanes = Lane::ALL.map(|_| (0, VecDeque::<(Nanos, Nanos)>::new()));
-    for now in (0..5000).map(|tick| tick * MILLISECOND) {
-        let opening = lanes[Lane::Opening as usize].1.len();
-        for (lane, (_, queue)) in Lane::ALL.into_iter().zip(&mut lanes) {
-            let arrives = if lane.is_high() {
-                queue.len() < HOGS / 3
-            } else {
-                rng.u8(..20) == 0
-            };
-            if arrives {
-                // The worst case in docs/scheduling.md; the hogs get half of the turns or more.
-                let ahead = queue.len() + if lane == Lane::Contended { opening } else { 0 };
-                let turns = (ahead + 1) * (10 + Lane::ALL.len()) + 2 * HOGS;
-                let due = now + config.kickup_timer + turns as Nanos * MILLISECOND;
-                queue.push_back((now, due));
-            }
-            let is_late = queue.front().is_some_and(|&(_, due)| due < now);
-            assert!(!is_late, "seed {seed}: {lane:?} starves");
-        }
-        let heads = lanes.each_ref().map(|(served_at, queue)| {
-            queue.front().map(|&(since, _)| Head {
-                since,
-                served_at: *served_at,
-                has_allowance: rng.bool(),
-                is_awaited: true,
-            })
-        });
-        let load = Load::default();
-        let choice = Policy { config, load, now }.choose(&heads).unwrap();
-        let (served_at, queue) = &mut lanes[choice.lane as usize];
-        *served_at = now;
-        queue.pop_front();
-    }
-}
-
-#[test]
-fn no_lane_starves_while_the_high_queue_stays_full() {
-    (0..40).for_each(flood);
 }

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::fake_server::{Client, Statement, World};
 use super::fake_system::Activity;
-use crate::pool::connection::Phase;
-use crate::pool::{Lane, MILLISECOND, Role};
+use crate::pool::{MILLISECOND, Phase, WorkerState};
 
 /// Lets other threads run. A yield would cost a whole time slice on a busy machine.
 pub fn pause() {
@@ -46,7 +45,7 @@ impl World {
         client.wait_for(|dialogue| dialogue.begun > begun);
     }
 
-    /// Takes the seat with a statement that gives the monitor no reason to free it.
+    /// Takes the slot with a statement that gives the monitor no reason to free it.
     pub fn occupy(&self, client: &Client) {
         self.start(client, Statement::Unreported(Activity::Preempted));
     }
@@ -67,26 +66,33 @@ impl World {
         }
     }
 
-    pub fn workers(&self, role: Role) -> usize {
-        self.pool.census().of(role)
+    pub fn workers(&self, state: WorkerState) -> usize {
+        self.pool.totals().workers(&[state])
     }
 
-    /// Waits until no worker is between requests, other than asleep with nothing it may run.
+    pub fn queued(&self) -> usize {
+        self.pool.totals().queued(|it| it.low)
+    }
+
+    /// Waits until no worker is between requests, other than asleep.
     pub fn settle(&self) {
-        eventually(|| {
-            self.pool.groups().all(|group| {
-                group.census().of(Role::Seeking) == 0
-                    || (group.has_sleeper()
-                        && self.pool.choose(group, &self.pool.policy()).is_none())
-            })
-        });
+        eventually(|| self.workers(WorkerState::Searching) == 0);
     }
 
-    #[track_caller]
-    pub fn settle_with_backlog(&self, lane: Lane, length: usize) {
-        eventually(|| self.pool.queued(lane) <= length);
-        self.settle();
-        assert_eq!(self.pool.queued(lane), length);
+    /// Waits until `count` are parked and one polls. The clock moves by some milliseconds.
+    pub fn let_spare_pollers_park(&mut self, count: usize) {
+        eventually(|| {
+            self.pool
+                .totals()
+                .workers(&[WorkerState::Parked, WorkerState::Polling])
+                == count + 1
+        });
+        while let parked = self.workers(WorkerState::Parked)
+            && parked < count
+        {
+            self.tick(10 * MILLISECOND);
+            eventually(|| self.workers(WorkerState::Parked) > parked);
+        }
     }
 
     pub fn take_started(&self) -> Vec<i32> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::fake_server::{DEFAULTS, Statement::Quick, World};
-use crate::pool::effort::{Effort, TOTALS};
+use crate::pool::runtime::effort::{Effort, TOTALS};
 use crate::pool::{Config, MILLISECOND};
 
 /// What each busy group is sent in one tick of the clock.

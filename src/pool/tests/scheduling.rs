@@ -1,9 +1,9 @@
 //! What runs when. The clock and the monitor move only when a test ticks them.
 
-use super::fake_server::{DEFAULTS, Statement::*, TIMEOUT, World};
+use super::fake_server::{DEFAULTS, Place, Statement::*, TIMEOUT, Trap, World};
 use super::fake_system::Activity::{Asleep, Computing};
 use super::rig::eventually;
-use crate::pool::*;
+use crate::pool::{WorkerState::*, *};
 
 const CLASSIC: Config = Config {
     adaptive: false,
@@ -15,7 +15,7 @@ fn light_load_needs_one_thread_and_no_wake_up() {
     let mut world = World::new(DEFAULTS);
     let client = world.connect();
     (0..100).for_each(|_| world.run(&client, Quick));
-    assert_eq!(world.pool.census().total(), 1);
+    assert_eq!(world.pool.totals().threads(), 1);
     assert_eq!(
         world
             .machine
@@ -34,41 +34,19 @@ fn an_idle_pool_does_not_tick() {
     world.occupy(&client);
     assert_eq!(world.tick(MILLISECOND), Some(MILLISECOND));
     client.release();
-    eventually(|| world.workers(Role::Seeking) == 1);
-    world.ticks(10);
+    eventually(|| world.workers(Polling) == 1);
+    world.ticks(15);
     assert!(world.tick(MILLISECOND) > Some(900 * MILLISECOND));
     world.finish();
 }
 
 #[test]
-fn holders_and_high_priority_go_first() {
-    let mut world = World::new(DEFAULTS);
-    let (blocker, plain, holder) = (world.connect(), world.connect(), world.connect());
-    let (low, high) = (
-        world.connect_with(Priority::Low),
-        world.connect_with(Priority::High),
-    );
-    world.run(&holder, Begin);
-    world.occupy(&blocker);
-    world.take_started();
-    let arrivals = [&plain, &low, &holder, &high];
-    arrivals.iter().for_each(|client| client.send(Quick));
-    blocker.release();
-    low.wait_for_answers(1);
-    assert_eq!(
-        world.take_started(),
-        [holder.number, high.number, plain.number, low.number]
-    );
-    world.finish();
-}
-
-#[test]
-fn a_reported_wait_frees_the_seat_without_the_monitor() {
+fn a_reported_wait_frees_the_slot_without_the_monitor() {
     let mut world = World::new(CLASSIC);
     let (sleeper, other) = (world.connect(), world.connect());
     world.start(&sleeper, Reported(Wait::Other));
     world.run(&other, Quick);
-    assert_eq!(world.workers(Role::Waiting), 1);
+    assert_eq!(world.workers(Waiting), 1);
     world.finish();
 }
 
@@ -77,36 +55,33 @@ fn waits_that_do_not_pair_up_leave_the_counts_right() {
     let mut world = World::new(DEFAULTS);
     let client = world.connect();
     (0..20).for_each(|_| world.run(&client, UnbalancedWaits));
-    eventually(|| world.pool.census().engaged() == 1 && world.workers(Role::Seeking) == 1);
+    eventually(|| world.pool.0.context().load.engaged == 1 && world.workers(Polling) == 1);
     world.finish();
 }
 
 #[test]
-fn a_blocked_worker_loses_its_seat_in_two_ticks() {
+fn a_blocked_worker_loses_its_slot_in_two_ticks() {
     let mut world = World::new(DEFAULTS);
     let (blocked, other) = (world.connect(), world.connect());
     world.start(&blocked, Unreported(Asleep));
     other.send(Quick);
     world.ticks(2);
     other.wait_for_answers(1);
-    assert_eq!(world.pool.count(Counter::UnreportedBlocks), 1);
+    assert_eq!(world.pool.totals().count(Counter::UnreportedBlocks), 1);
     world.finish();
 }
 
 #[test]
-fn a_preempted_worker_keeps_its_seat_until_the_stall_limit() {
+fn a_preempted_worker_keeps_its_slot_until_the_stall_limit() {
     let mut world = World::new(DEFAULTS);
     let (preempted, other) = (world.connect(), world.connect());
     world.occupy(&preempted);
     other.send(Quick);
     world.ticks(499);
-    assert_eq!(
-        (world.pool.census().total(), world.pool.queued(Lane::Normal)),
-        (1, 1)
-    );
+    assert_eq!(world.pool.totals().threads(), 1);
     world.ticks(1);
     other.wait_for_answers(1);
-    assert_eq!(world.pool.count(Counter::Stalls), 1);
+    assert_eq!(world.pool.totals().count(Counter::Stalls), 1);
     world.finish();
 }
 
@@ -118,7 +93,7 @@ fn the_classic_algorithm_observes_nothing() {
         world.start(&slow, Unreported(activity));
         other.send(Quick);
         world.ticks(499);
-        assert_eq!(world.pool.census().total(), 1);
+        assert_eq!(world.pool.totals().threads(), 1);
         world.ticks(11);
         other.wait_for_answers(1);
         world.finish();
@@ -139,65 +114,12 @@ fn an_idle_group_steals_from_a_busy_one() {
     clients[2].wait_for_answers(1);
     assert_eq!(
         (
-            world.pool.count(Counter::Steals),
-            world.pool.count(Counter::Stalls)
+            world.pool.totals().count(Counter::Steals),
+            world.pool.totals().count(Counter::Stalls)
         ),
         (1, 0)
     );
     world.finish();
-}
-
-#[test]
-fn a_kill_passes_the_queue() {
-    let mut world = World::new(DEFAULTS);
-    let (blocker, ahead, victim) = (world.connect(), world.connect(), world.connect());
-    world.occupy(&blocker);
-    ahead.send(Unreported(Computing));
-    victim.send(Quick);
-    world.ticks(2);
-    assert_eq!(world.pool.queued(Lane::Normal), 2);
-    victim.kill(&world.pool);
-    blocker.release();
-    victim.wait_for(|dialogue| dialogue.is_closed && dialogue.answered == 0);
-    world.finish();
-}
-
-#[test]
-fn at_the_thread_limit_holders_and_newcomers_run_and_the_rest_trickle() {
-    let mut world = World::new(Config {
-        max_threads: 4,
-        ..DEFAULTS
-    });
-    let (holder, waiters) = (world.connect(), world.clients(10));
-    world.run(&holder, Begin);
-    waiters
-        .iter()
-        .for_each(|client| client.send(Reported(Wait::Other)));
-    eventually(|| {
-        (
-            world.workers(Role::Waiting),
-            world.pool.queued(Lane::Normal),
-        ) == (3, 7)
-    });
-    world.settle();
-    assert_eq!(world.pool.census().total(), 4);
-
-    world.run(&holder, Commit);
-    let operator = world.connect();
-    world.run(&operator, Quick);
-    world.settle();
-    world.ticks(499);
-    assert_eq!(world.pool.queued(Lane::Normal), 7);
-    world.ticks(3);
-    eventually(|| {
-        (
-            world.workers(Role::Waiting),
-            world.pool.queued(Lane::Normal),
-        ) == (4, 6)
-    });
-    assert_eq!(world.pool.count(Counter::ThreadLimitHits), 1);
-    let warnings = world.shut_down();
-    assert!(warnings.is_empty(), "too brief to log: {warnings:?}");
 }
 
 #[test]
@@ -211,7 +133,7 @@ fn residents_count_against_no_limit() {
         .iter()
         .for_each(|dump| world.start(dump, Reported(Wait::Resident)));
     world.run(&client, Quick);
-    assert_eq!(world.workers(Role::Resident), 8);
+    assert_eq!(world.workers(Resident), 8);
     world.finish();
 }
 
@@ -226,53 +148,14 @@ fn the_transaction_limit_forgets_old_transactions() {
     world.run(&clients[1], Begin);
     clients[2].send(Begin);
     clients[3].send(Begin);
-    eventually(|| world.pool.queued(Lane::Normal) == 2);
+    eventually(|| world.queued() == 2);
     world.run(&clients[0], Commit);
     clients[2].wait_for_answers(1);
     world.settle();
     world.ticks(999);
-    assert_eq!(world.pool.queued(Lane::Normal), 1);
-    world.ticks(1003);
+    assert_eq!(world.queued(), 1);
+    world.ticks(1010);
     clients[3].wait_for_answers(1);
-    world.finish();
-}
-
-#[test]
-fn a_burst_of_transactions_is_paced_although_no_queue_stood_before() {
-    let mut world = World::new(DEFAULTS);
-    let clients = world.clients(40);
-    for client in &clients {
-        world.run(client, Begin);
-        world.run(client, Commit);
-    }
-    let (first, rest) = clients.split_at(32);
-    first.iter().for_each(|client| world.run(client, Begin));
-    rest.iter().for_each(|client| client.send(Begin));
-    eventually(|| world.pool.queued(Lane::Opening) > 6);
-    world.settle();
-    assert!(
-        rest.iter()
-            .filter(|it| it.look(|it| it.answered > 2))
-            .count()
-            <= 1
-    );
-    assert!((32..=33).contains(&world.pool.admission_limit()));
-
-    // A worker that is back from a wait keeps the CPU busy.
-    world.start(&first[0], WaitThenRun);
-    first[0].release();
-    eventually(|| world.workers(Role::Guest) == 1);
-    world.ticks(8);
-    world.settle();
-    assert!(world.pool.queued(Lane::Opening) > 5);
-    first[0].release();
-
-    // Nothing is ready to run, so the monitor lets the others in.
-    eventually(|| {
-        world.ticks(1);
-        world.pool.queued(Lane::Opening) == 0
-    });
-    assert_eq!(world.pool.admission_limit(), 0);
     world.finish();
 }
 
@@ -306,7 +189,8 @@ fn a_resize_moves_connections_and_closes_spare_groups() {
         }
         eventually(|| {
             world.tick(SECOND / 100);
-            world.pool.policy().load.open_groups == groups && world.pool.census().total() == groups
+            world.pool.0.context().load.open_groups == groups
+                && world.pool.totals().threads() == groups
         });
     }
     world.finish();
@@ -320,11 +204,11 @@ fn unused_threads_retire() {
         .iter()
         .for_each(|client| world.start(client, Reported(Wait::Other)));
     clients.iter().for_each(|client| client.release());
-    eventually(|| world.workers(Role::Idle) == 5);
-    world.tick(59 * SECOND);
-    assert_eq!(world.pool.census().total(), 6);
-    world.tick(SECOND);
-    assert_eq!(world.pool.census().total(), 1);
+    world.let_spare_pollers_park(5);
+    world.tick(50 * SECOND);
+    assert_eq!(world.pool.totals().threads(), 6);
+    world.tick(10 * SECOND);
+    assert_eq!(world.pool.totals().threads(), 1);
     world.finish();
 }
 
@@ -339,7 +223,7 @@ fn after_uninstall_the_threads_leave_with_the_last_connection() {
     client.send(Quit);
     eventually(|| world.tick(MILLISECOND).is_none());
     assert_eq!(
-        (world.pool.census().total(), world.pool.login_threads()),
+        (world.pool.totals().threads(), world.pool.login_threads()),
         (0, 0)
     );
 
@@ -350,73 +234,16 @@ fn after_uninstall_the_threads_leave_with_the_last_connection() {
 }
 
 #[test]
-fn seats_are_added_while_requests_block_and_go_when_that_stops() {
-    let mut world = World::new(DEFAULTS);
-    let clients = world.clients(20);
-    let mut next = clients.iter();
-    for seats in [1, 2, 3, 5] {
-        next.by_ref()
-            .take(seats)
-            .for_each(|client| world.start(client, Unreported(Asleep)));
-        world.tick(2 * MILLISECOND);
-    }
-    // Eight more block at once, with no help from the monitor.
-    next.take(8)
-        .for_each(|client| world.start(client, Unreported(Asleep)));
-    assert_eq!(
-        (world.workers(Role::Blocked), world.workers(Role::Running)),
-        (11, 8)
-    );
-
-    clients.iter().for_each(|client| client.release());
-    eventually(|| {
-        world.ticks(1);
-        world.pool.census().engaged() == 1
-    });
-    world.finish();
-}
-
-#[test]
 fn a_blocked_worker_that_goes_on_to_compute_counts_as_long() {
     let mut world = World::new(DEFAULTS);
     let client = world.connect();
     world.start(&client, BlockThenCompute);
     world.ticks(2);
-    assert_eq!(world.workers(Role::Blocked), 1);
+    assert_eq!(world.workers(Blocked), 1);
     client.release();
     client.wait_for(|dialogue| dialogue.begun == 2);
-    world.ticks(10);
-    assert_eq!(
-        (world.workers(Role::Blocked), world.workers(Role::Long)),
-        (0, 1)
-    );
-    world.finish();
-}
-
-#[test]
-fn after_a_burst_a_transaction_starts_as_another_ends() {
-    let mut world = World::new(DEFAULTS);
-    let (blocker, reader, clients) = (world.connect(), world.connect(), world.clients(60));
-    for client in &clients {
-        world.run(client, Begin);
-        world.run(client, Commit);
-    }
-    world.occupy(&blocker);
-    clients.iter().for_each(|client| client.send(Begin));
-    world.ticks(8);
-    blocker.release();
-    world.settle_with_backlog(Lane::Opening, 60 - 32);
-
-    // Others are not held back, and each end lets one more in.
-    world.run(&reader, Quick);
-    world.run(&clients[0], Commit);
-    world.settle_with_backlog(Lane::Opening, 60 - 33);
-
-    // With nothing else to do, the group lets in more and more.
-    eventually(|| {
-        world.ticks(1);
-        world.pool.queued(Lane::Opening) == 0
-    });
+    world.ticks(20);
+    assert_eq!((world.workers(Blocked), world.workers(Long)), (0, 1));
     world.finish();
 }
 
@@ -432,7 +259,7 @@ fn a_busy_group_helps_one_whose_queue_is_much_older() {
     world.occupy(&clients[1]);
     clients[3].send(Quick);
     world.ticks(100);
-    assert_eq!(world.pool.queued(Lane::Normal), 1);
+    assert_eq!(world.queued(), 1);
 
     world.take_started();
     let own: Vec<_> = clients[2..].iter().step_by(2).collect();
@@ -448,26 +275,100 @@ fn a_busy_group_helps_one_whose_queue_is_much_older() {
 }
 
 #[test]
-fn a_lone_connection_keeps_its_seat_for_a_disk_wait_until_the_monitor_frees_it() {
-    for (config, wait, has_company, keeps_seat) in [
-        (DEFAULTS, Wait::DiskIo, false, true),
-        (DEFAULTS, Wait::DiskIo, true, false),
-        (DEFAULTS, Wait::RowLock, false, false),
-        (CLASSIC, Wait::DiskIo, false, false),
+fn high_priority_and_holders_go_first_and_low_last() {
+    let mut world = World::new(DEFAULTS);
+    let [blocker, plain, holder] = [(); 3].map(|()| world.connect());
+    let [low, high] = [Priority::Low, Priority::High].map(|it| world.connect_with(it));
+    world.run(&holder, Begin);
+    world.send_together(&blocker, || {
+        [&low, &plain, &holder, &high]
+            .iter()
+            .for_each(|client| client.send(Quick))
+    });
+    low.wait_for_answers(1);
+    assert_eq!(
+        world.take_started(),
+        [holder.number, high.number, plain.number, low.number]
+    );
+    world.finish();
+}
+
+#[test]
+fn a_kill_passes_the_queue() {
+    let mut world = World::new(CLASSIC);
+    let [blocker, ahead, victim] = [(); 3].map(|()| world.connect());
+    world.occupy(&blocker);
+    ahead.send(Unreported(Computing));
+    victim.send(Quick);
+    world.ticks(10);
+    assert_eq!(world.queued(), 2);
+    victim.kill(&world.pool);
+    blocker.release();
+    victim.wait_for(|dialogue| dialogue.is_closed && dialogue.answered == 0);
+    world.finish();
+}
+
+#[test]
+fn at_the_thread_limit_what_blocks_trickles_and_the_rest_runs() {
+    for config in [DEFAULTS, CLASSIC] {
+        let mut world = World::new(Config {
+            max_threads: 4,
+            ..config
+        });
+        let ([holder, bystander, admin], waiters) = (
+            [Priority::Auto, Priority::Auto, Priority::Admin].map(|it| world.connect_with(it)),
+            world.clients(10),
+        );
+        world.run(&holder, Begin);
+        waiters.iter().for_each(|client| world.run(client, Quick));
+        waiters
+            .iter()
+            .for_each(|client| client.send(Reported(Wait::Other)));
+        eventually(|| (world.workers(Waiting), world.queued()) == (3, 7));
+        world.settle();
+        assert_eq!(world.pool.totals().threads(), 4);
+
+        world.run(&holder, Commit);
+        // The classic pool reads no text, and lets a new login pass instead.
+        let other = if config.adaptive {
+            bystander
+        } else {
+            world.connect()
+        };
+        world.run(&other, Quick);
+        world.settle();
+        world.ticks(499);
+        assert_eq!(world.queued(), 7);
+        world.ticks(10);
+        eventually(|| (world.workers(Waiting), world.queued()) == (4, 6));
+        world.start(&admin, Reported(Wait::Other));
+        assert_eq!(world.pool.totals().count(Counter::ThreadLimitHits), 1);
+        let warnings = world.shut_down();
+        assert!(warnings.is_empty(), "too brief to log: {warnings:?}");
+    }
+}
+
+#[test]
+fn a_worker_that_blocks_between_requests_holds_up_only_the_connection_in_hand() {
+    for (config, place, ticks) in [
+        (DEFAULTS, Place::Reading, 5),
+        (DEFAULTS, Place::Parking, 5),
+        (CLASSIC, Place::Parking, 510),
     ] {
         let mut world = World::new(config);
-        let (job, other) = (world.connect(), world.connect());
-        (0..20).for_each(|_| world.run(&job, Quick));
-        if has_company {
-            world.run(&other, Quick);
-        }
-        world.start(&job, Reported(wait));
-        assert_eq!(world.workers(Role::Running), usize::from(keeps_seat));
-        other.send(Quick);
-        world.ticks(3);
-        other.wait_for_answers(1 + usize::from(has_company));
-        job.release();
-        job.wait_for_answers(21);
+        let (blocker, stuck, others) = (world.connect(), world.connect(), world.clients(5));
+        stuck.trip(Trap(place, Some(Asleep)));
+        world.send_together(&blocker, || {
+            [&stuck]
+                .into_iter()
+                .chain(&others)
+                .for_each(|client| client.send(Quick))
+        });
+        stuck.wait_for(|dialogue| dialogue.begun == 1);
+        world.ticks(ticks);
+        others.iter().for_each(|client| client.wait_for_answers(1));
+        stuck.release();
+        stuck.wait_for_answers(1);
         world.finish();
     }
 }

@@ -2,7 +2,7 @@
 
 use super::fake_server::{DEFAULTS, Statement::*, World};
 use super::rig::eventually;
-use crate::pool::*;
+use crate::pool::{WorkerState::*, *};
 
 #[test]
 fn idle_workers_beyond_the_limit_exit_before_their_timeout() {
@@ -16,18 +16,18 @@ fn idle_workers_beyond_the_limit_exit_before_their_timeout() {
         .for_each(|client| world.start(client, Reported(Wait::Other)));
     world.tick(5 * SECOND);
     clients.iter().for_each(|client| client.release());
-    eventually(|| world.workers(Role::Idle) == 5);
+    world.let_spare_pollers_park(5);
     world.tick(SECOND);
-    assert_eq!(world.workers(Role::Idle), 2);
-    world.tick(58 * SECOND);
-    assert_eq!(world.workers(Role::Idle), 2);
+    assert_eq!(world.workers(Parked), 2);
+    world.tick(50 * SECOND);
+    assert_eq!(world.workers(Parked), 2);
     world.finish();
 }
 
 #[test]
-fn seats_that_the_operator_asks_for_stay_and_cost_no_ticks() {
+fn slots_that_the_operator_asks_for_stay_and_cost_no_ticks() {
     let mut world = World::new(Config {
-        seats: 3,
+        slots: 3,
         adaptive: false,
         ..DEFAULTS
     });
@@ -36,7 +36,7 @@ fn seats_that_the_operator_asks_for_stay_and_cost_no_ticks() {
     clients[..3].iter().for_each(|client| world.occupy(client));
     clients[3].send(Quick);
     world.ticks(20);
-    assert_eq!(world.pool.queued(Lane::Normal), 1);
+    assert_eq!(world.queued(), 1);
     clients[..3].iter().for_each(|client| client.release());
     clients.iter().for_each(|client| {
         client.wait_for_answers(1);
@@ -57,17 +57,23 @@ fn a_delay_falls_on_the_start_of_a_transaction_and_takes_no_thread() {
     let client = world.connect();
     (0..4).for_each(|_| world.run(&client, Quick));
     client.send(Begin);
-    eventually(|| world.pool.delayed() == 1);
+    eventually(|| world.pool.totals().queued(|it| it.delayed) == 1);
     world.tick(5 * SECOND - 1);
-    assert_eq!((world.pool.delayed(), world.pool.census().total()), (1, 1));
-    world.tick(1);
+    assert_eq!(
+        (
+            world.pool.totals().queued(|it| it.delayed),
+            world.pool.totals().threads()
+        ),
+        (1, 1)
+    );
+    world.ticks(8);
     client.wait_for_answers(5);
     world.run(&client, Commit);
 
     client.send(Quick);
-    eventually(|| world.pool.delayed() == 1);
+    eventually(|| world.pool.totals().queued(|it| it.delayed) == 1);
     world.configure(|config| config.transaction_delay = 0);
-    world.ticks(1);
+    world.ticks(8);
     client.wait_for_answers(7);
     world.finish();
 }

@@ -15,7 +15,8 @@ pub use load::{
 };
 pub use replication::Replication;
 pub use wire::{
-    Client, DumpFrom, Endpoint, Reply, Row, SecondHalf, ServerError, Transport, Unfinished,
+    Client, DumpFrom, Endpoint, Prepared, Reply, Row, SecondHalf, ServerError, Transport,
+    Unfinished,
 };
 pub use workload::Table;
 

@@ -15,6 +15,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicPtr, Ordering::SeqCst};
 
 const EAGAIN: c_int = 11;
+const EACCES: c_int = 13;
 const CLOCK_REALTIME: c_int = 0;
 const CLOCK_MONOTONIC: c_int = 1;
 const CLOCK_REALTIME_COARSE: c_int = 5;
@@ -23,6 +24,11 @@ const WALL_CLOCK_SECONDS: i64 = 1_000_000_000;
 
 static THREADS_FAIL: AtomicBool = AtomicBool::new(false);
 static CALLBACK_PANICS: AtomicBool = AtomicBool::new(false);
+static WORKER_PANICS: AtomicBool = AtomicBool::new(false);
+static READ_AHEAD_BLOCKS: AtomicBool = AtomicBool::new(false);
+static READS_BLOCKED: AtomicI64 = AtomicI64::new(0);
+static RUN_STATES_FAIL: AtomicBool = AtomicBool::new(false);
+static RUN_STATES_DENIED: AtomicI64 = AtomicI64::new(0);
 static SCAN_LOCK_DELAY: AtomicI32 = AtomicI32::new(0);
 static CLOCK_SHIFT: AtomicI64 = AtomicI64::new(0);
 static SAVED_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
@@ -67,6 +73,11 @@ fn obey(order: &[u8], number: i64) -> Option<i64> {
     match order {
         b"fail threads" => THREADS_FAIL.store(number != 0, SeqCst),
         b"panic in a callback" => CALLBACK_PANICS.store(true, SeqCst),
+        b"panic between requests" => WORKER_PANICS.store(true, SeqCst),
+        b"block reading ahead" => READ_AHEAD_BLOCKS.store(number != 0, SeqCst),
+        b"tell the blocked reads" => return Some(READS_BLOCKED.load(SeqCst)),
+        b"deny run states" => RUN_STATES_FAIL.store(true, SeqCst),
+        b"tell the denials" => return Some(RUN_STATES_DENIED.load(SeqCst)),
         b"delay the write locks of scans" => SCAN_LOCK_DELAY.store(number as i32, SeqCst),
         b"shift the clock" => CLOCK_SHIFT.store(number, SeqCst),
         // The plugin makes its epoll calls without the C library, so the kernel must fail them.
@@ -142,15 +153,49 @@ fn is_in(address: Pointer, file: &str) -> bool {
     }
 }
 
-/// Whether the plugin has called us, and the server the plugin.
-fn is_called_by_callback() -> bool {
+fn is_thread(prefix: &[u8]) -> bool {
+    const PR_GET_NAME: c_int = 16;
+    let mut name = [0u8; 16];
+    // SAFETY: a thread's name fits the buffer.
+    unsafe { prctl(PR_GET_NAME, &mut name) == 0 && name.starts_with(prefix) }
+}
+
+/// Whether the server has called the plugin. `None` unless the plugin has called us.
+fn is_called_by_callback() -> Option<bool> {
     let mut frames = [null_mut(); 64];
     // SAFETY: the length is the buffer's.
     let depth = unsafe { backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
     let callers = frames[..depth as usize].iter();
     let mut callers = callers.skip_while(|&&frame| is_in(frame, "/shim.so"));
-    callers.next().is_some_and(|&it| is_in(it, "/sluice.so"))
-        && callers.any(|&frame| is_in(frame, "mysqld") || is_in(frame, "mariadbd"))
+    callers.next().filter(|&&it| is_in(it, "/sluice.so"))?;
+    Some(callers.any(|&frame| is_in(frame, "mysqld") || is_in(frame, "mariadbd")))
+}
+
+/// As an AppArmor profile would.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_int) -> c_int {
+    // SAFETY: the caller's own arguments, and this thread's `errno`.
+    unsafe {
+        if RUN_STATES_FAIL.load(SeqCst) && CStr::from_ptr(path).to_bytes().ends_with(b"/stat") {
+            RUN_STATES_DENIED.fetch_add(is_thread(b"sluice-").into(), SeqCst);
+            *__errno_location() = EACCES;
+            return -1;
+        }
+        next!(open64(path => *const c_char, flags => c_int, mode => c_int) -> c_int)
+    }
+}
+
+/// The plugin reads plain sockets without the C library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn SSL_read(ssl: Pointer, space: Pointer, length: c_int) -> c_int {
+    if READ_AHEAD_BLOCKS.load(SeqCst) && is_called_by_callback() == Some(false) {
+        READS_BLOCKED.fetch_add(1, SeqCst);
+        while READ_AHEAD_BLOCKS.load(SeqCst) {
+            usleep(50_000);
+        }
+    }
+    // SAFETY: the caller's own arguments.
+    unsafe { next!(SSL_read(ssl => Pointer, space => Pointer, length => c_int) -> c_int) }
 }
 
 /// Fails only for the plugin's threads: the server would abort over some of its own.
@@ -173,25 +218,25 @@ pub unsafe extern "C" fn pthread_create(
 /// Widens the gaps between the server's steps in opening and closing an internal session.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pthread_rwlock_wrlock(lock: Pointer) -> c_int {
-    const PR_GET_NAME: c_int = 16;
-    let (delay, mut name) = (SCAN_LOCK_DELAY.load(SeqCst), [0u8; 16]);
-    // SAFETY: a thread's name fits the buffer, and the lock is the caller's own argument.
-    unsafe {
-        if delay > 0 && prctl(PR_GET_NAME, &mut name) == 0 && name.starts_with(b"sluice-scan") {
-            // Uneven, so that one thread can overtake another.
-            usleep(delay * (gettid() % 4));
-        }
-        next!(pthread_rwlock_wrlock(lock => Pointer) -> c_int)
+    let delay = SCAN_LOCK_DELAY.load(SeqCst);
+    if delay > 0 && is_thread(b"sluice-scan") {
+        // Uneven, so that one thread can overtake another.
+        usleep(delay * (gettid() % 4));
     }
+    // SAFETY: the caller's own argument.
+    unsafe { next!(pthread_rwlock_wrlock(lock => Pointer) -> c_int) }
 }
 
 /// Rust panics if the monotonic clock fails, which makes a real panic in an unchanged plugin.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut Time) -> c_int {
-    if clock == CLOCK_MONOTONIC
-        && CALLBACK_PANICS.load(SeqCst)
-        && is_called_by_callback()
-        && CALLBACK_PANICS.swap(false, SeqCst)
+    let is_due = |order: &AtomicBool, in_callback| {
+        order.load(SeqCst)
+            && (in_callback || is_thread(b"sluice-worker"))
+            && is_called_by_callback() == Some(in_callback)
+            && order.swap(false, SeqCst)
+    };
+    if clock == CLOCK_MONOTONIC && (is_due(&CALLBACK_PANICS, true) || is_due(&WORKER_PANICS, false))
     {
         return -1;
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ffi::CStr;
 
-use crate::pool::{Counter, GroupView, Phase, Pool, Role, Wait};
+use crate::pool::{Counter, GroupView, Phase, Pool, Wait, WorkerState};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Value {
@@ -92,11 +92,14 @@ fn groups(pool: &Pool) -> Vec<Row> {
         let values = [
             group.index,
             group.connections,
-            group.census.total(),
+            group.workers.total(),
             group.active_workers(),
-            group.census.of(Role::Idle),
+            group.workers.of(&[WorkerState::Parked]),
             group.queued_high + group.queued_low,
-            group.census.of(Role::Seeking).min(1),
+            group
+                .workers
+                .of(&[WorkerState::Polling, WorkerState::Searching])
+                .min(1),
             (group.longest_wait >= Some(stall_limit)).into(),
         ];
         numbers(values.map(|value| value as u64))
@@ -107,14 +110,14 @@ fn groups(pool: &Pool) -> Vec<Row> {
 fn queues(pool: &Pool) -> Vec<Row> {
     let mut queued = pool.connection_views();
     queued.retain(|connection| matches!(connection.phase, Phase::Queued(_)));
-    queued.sort_by_key(|it| (it.group, !it.lane.is_high(), Reverse(it.age)));
+    queued.sort_by_key(|it| (it.group, !it.is_high, Reverse(it.age)));
     let by_group = queued.chunk_by(|one, next| one.group == next.group);
     (by_group.flat_map(|queue| queue.iter().zip(0..)))
         .map(|(connection, position)| {
             numbers([
                 connection.group as u64,
                 position,
-                (!connection.lane.is_high()).into(),
+                (!connection.is_high).into(),
                 connection.id,
                 connection.age / 1000,
             ])
@@ -128,7 +131,7 @@ fn stats(pool: &Pool) -> Vec<Row> {
             group.index as u64,
             group.count(Counter::ThreadsStarted),
             0,
-            group.count(Counter::Wakes),
+            group.count(Counter::Unparks),
             0,
             group.count(Counter::ThreadLimitHits),
             group.count(Counter::Stalls),
@@ -147,7 +150,7 @@ fn waits(pool: &Pool) -> Vec<Row> {
     let reasons = [
         (
             "UNKNOWN",
-            count(Wait::Other) + pool.count(Counter::UnreportedBlocks),
+            count(Wait::Other) + pool.totals().count(Counter::UnreportedBlocks),
         ),
         ("SLEEP", count(Wait::Sleep)),
         ("DISKIO", count(Wait::DiskIo)),

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use super::table::Column::{self, *};
 use super::table::Table;
-use crate::pool::{Config, Counter, GroupView, MILLISECOND, Pool, Role, Wait};
+use crate::pool::{Config, Counter, GroupView, MILLISECOND, Pool, Wait, WorkerState};
 
 pub struct GroupState {
     group: GroupView,
@@ -21,8 +21,8 @@ impl Table for GroupState {
     #[rustfmt::skip]
     const COLUMNS: &[(&str, Column<Self>)] = &[
         ("TP_GROUP_ID", Int(|row| row.group.index)),
-        ("CONSUMER_THREADS", Int(|row| row.group.census.of(Role::Idle).min(1))),
-        ("RESERVE_THREADS", Int(|row| row.group.census.of(Role::Idle).saturating_sub(1))),
+        ("CONSUMER_THREADS", Int(|row| row.group.workers.of(&[WorkerState::Parked]).min(1))),
+        ("RESERVE_THREADS", Int(|row| row.group.workers.of(&[WorkerState::Parked]).saturating_sub(1))),
         ("CONNECT_THREAD_COUNT", Int(|row| row.login_threads)),
         ("CONNECTION_COUNT", Int(|row| row.group.connections)),
         ("QUEUED_QUERIES", Int(|row| row.group.queued_high)),
@@ -30,18 +30,18 @@ impl Table for GroupState {
         ("STALL_LIMIT", Int(|row| (row.config.stall_limit / (10 * MILLISECOND)) as usize)),
         ("PRIO_KICKUP_TIMER", Int(|row| (row.config.kickup_timer / MILLISECOND) as usize)),
         ("ALGORITHM", Text(20, |row| if row.config.adaptive { "High Concurrency" } else { "Low Concurrency" })),
-        ("THREAD_COUNT", Int(|row| row.group.census.total())),
+        ("THREAD_COUNT", Int(|row| row.group.workers.total())),
         ("ACTIVE_THREAD_COUNT", Int(|row| row.group.active_workers())),
-        ("STALLED_THREAD_COUNT", Int(|row| row.group.census.of(Role::Long))),
+        ("STALLED_THREAD_COUNT", Int(|row| row.group.workers.of(&[WorkerState::Long]))),
         ("WAITING_THREAD_NUMBER", IntOrNull(|row| row.poller)),
         ("OLDEST_QUEUED", BigIntOrNull(|row| row.group.longest_wait.map(|wait| wait / MILLISECOND))),
         ("MAX_THREAD_IDS_IN_GROUP", Int(|row| row.worker_numbers)),
         ("EFFECTIVE_MAX_TRANSACTIONS_LIMIT", IntOrNull(|row| Some(row.config.max_transactions.div_ceil(row.config.groups)))),
-        ("NUM_QUERY_THREADS", BigInt(|row| row.group.census.total() as u64)),
+        ("NUM_QUERY_THREADS", BigInt(|row| row.group.workers.total() as u64)),
         ("TIME_OF_LAST_THREAD_CREATION", BigIntOrNull(|_| None)),
         ("NUM_CONNECT_HANDLER_THREAD_IN_SLEEP", Int(|_| 0)),
         ("THREADS_BOUND_TO_TRANSACTION", Int(|_| 0)),
-        ("QUERY_THREADS_COUNT", Int(|row| row.group.census.total())),
+        ("QUERY_THREADS_COUNT", Int(|row| row.group.workers.total())),
         ("TIME_OF_EARLIEST_CON_EXPIRE", BigIntOrNull(|_| None)),
         ("TIME_OF_LAST_LONGRUNNING_TRXS_CHECK", BigIntOrNull(|_| None)),
     ];
@@ -50,8 +50,10 @@ impl Table for GroupState {
         let (config, workers) = (pool.config(), pool.worker_views());
         let row = |group: GroupView| {
             let start_of = |index| workers.partition_point(|worker| worker.group < index);
-            let crew = &workers[start_of(group.index)..start_of(group.index + 1)];
-            let poller = crew.iter().find(|worker| worker.role == Role::Seeking);
+            let own = &workers[start_of(group.index)..start_of(group.index + 1)];
+            let poller = own.iter().find(|worker| {
+                matches!(worker.state, WorkerState::Polling | WorkerState::Searching)
+            });
             Self {
                 config,
                 // All groups share them.
@@ -61,7 +63,7 @@ impl Table for GroupState {
                     0
                 },
                 poller: poller.map(|worker| worker.number),
-                worker_numbers: crew.last().map_or(0, |worker| worker.number + 1),
+                worker_numbers: own.last().map_or(0, |worker| worker.number + 1),
                 group,
             }
         };
@@ -88,7 +90,7 @@ impl Table for GroupStats {
         ("PRIO_KICKUPS", BigInt(|row| row.0.count(Counter::Kickups))),
         ("STALLED_QUERIES_EXECUTED", BigInt(|row| row.0.count(Counter::Stalls))),
         // The last to sleep is the first to be woken.
-        ("BECOME_CONSUMER_THREAD", BigInt(|row| row.0.count(Counter::Rests))),
+        ("BECOME_CONSUMER_THREAD", BigInt(|row| row.0.count(Counter::Parks))),
         ("BECOME_RESERVE_THREAD", BigInt(|_| 0)),
         ("BECOME_WAITING_THREAD", BigInt(|row| row.0.count(Counter::Polls))),
         ("WAKE_THREAD_STALL_CHECKER", BigInt(|row| row.0.count(Counter::Stalls) + row.0.count(Counter::UnreportedBlocks))),

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use super::table::Column::{self, *};
 use super::table::{Table, Timestamp};
-use crate::pool::{MILLISECOND, Nanos, Pool, Role, Wait, WorkerView};
+use crate::pool::{MILLISECOND, Nanos, Pool, Wait, WorkerState, WorkerView};
 
 pub struct ThreadState {
     worker: WorkerView,
@@ -22,7 +22,7 @@ impl Table for ThreadState {
         ("TP_THREAD_TYPE", Text(32, |_| "QUERY_WORKER_THREAD")),
         ("THREAD_ID", BigIntOrNull(|_| None)),
         ("TIME_OF_ATTACH", BigInt(|row| row.job_age().map_or(0, |age| row.now.minus(age)))),
-        ("MARKED_STALLED", Int(|row| (row.worker.role == Role::Long).into())),
+        ("MARKED_STALLED", Int(|row| (row.worker.state == WorkerState::Long).into())),
         ("STATE", Text(32, Self::state)),
         ("EVENT_COUNT", BigInt(|row| row.worker.requests)),
         ("ACCUMULATED_EVENT_TIME", BigInt(|_| 0)),
@@ -46,19 +46,19 @@ impl ThreadState {
     }
 
     fn state(&self) -> &'static str {
-        match self.worker.role {
-            Role::Idle if self.worker.is_consumer => "SLEEPING_CONSUMER",
-            Role::Idle => "SLEEPING_RESERVE",
-            Role::Seeking => "POLLING",
+        match self.worker.state {
+            WorkerState::Parked if self.worker.is_consumer => "SLEEPING_CONSUMER",
+            WorkerState::Parked => "SLEEPING_RESERVE",
+            WorkerState::Polling | WorkerState::Searching => "POLLING",
             _ => "PROCESSING_QUEUED",
         }
     }
 
     fn wait_type(&self) -> Option<&'static str> {
-        let wait = match self.worker.role {
-            Role::Waiting => self.worker.job.as_ref()?.wait?,
-            Role::Blocked => Wait::Other,
-            Role::Resident => Wait::Resident,
+        let wait = match self.worker.state {
+            WorkerState::Waiting => self.worker.job.as_ref()?.wait?,
+            WorkerState::Blocked => Wait::Other,
+            WorkerState::Resident => Wait::Resident,
             _ => return None,
         };
         Some(match wait {

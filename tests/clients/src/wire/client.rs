@@ -10,7 +10,7 @@ use rustix::net::sockopt::set_socket_linger;
 
 use super::channel::{Channel, frame};
 use super::login::{Greeting, log_in};
-use super::reply::{ERR, Reply, Row, ServerError, is_eof};
+use super::reply::{ERR, OK, Reply, Row, ServerError, is_eof};
 use super::{Endpoint, Transport};
 
 /// The first event of a binary log follows its four magic bytes.
@@ -23,6 +23,11 @@ pub struct Client {
 
 /// What [`Client::send_half`] held back.
 pub struct SecondHalf(Vec<u8>);
+
+pub struct Prepared {
+    id: [u8; 4],
+    has_types: bool,
+}
 
 /// How a binlog reader names its starting point. Both start at the oldest log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +113,37 @@ impl Client {
     /// Sends a statement without reading its reply.
     pub fn send(&mut self, sql: &str) -> Result<()> {
         self.send_packets(query_packet(sql))
+    }
+
+    /// Prepares a statement that has one integer parameter and returns no rows.
+    pub fn prepare(&mut self, sql: &str) -> Result<Prepared> {
+        self.send_packets(command_packet(Command::COM_STMT_PREPARE, sql.as_bytes()))?;
+        let id = match self.channel.read_packet()?[..] {
+            [OK, a, b, c, d, 0, 0, 1, 0, ..] => [a, b, c, d],
+            ref other => bail!("{sql}: {}", ServerError::parse(other)),
+        };
+        while !is_eof(&self.channel.read_packet()?) {}
+        Ok(Prepared {
+            id,
+            has_types: false,
+        })
+    }
+
+    /// As the C client does, it sends the parameter's type only the first time.
+    pub fn send_execute(&mut self, statement: &mut Prepared, value: i64) -> Result<()> {
+        const LONGLONG: u8 = 8;
+        let types: &[u8] = match std::mem::replace(&mut statement.has_types, true) {
+            true => &[0],
+            false => &[1, LONGLONG, 0],
+        };
+        let flags_count_and_nulls = [0, 1, 0, 0, 0, 0];
+        let parts = [
+            &statement.id[..],
+            &flags_count_and_nulls,
+            types,
+            &value.to_le_bytes(),
+        ];
+        self.send_packets(command_packet(Command::COM_STMT_EXECUTE, &parts.concat()))
     }
 
     /// Sends statements in one write, which is also one TLS record or one compressed packet.

@@ -10,7 +10,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub(crate) use channel::{Channel, HEADER, frame, payload_length};
-pub use client::{Client, DumpFrom, SecondHalf};
+pub use client::{Client, DumpFrom, Prepared, SecondHalf};
 pub use login::Unfinished;
 pub(crate) use login::{answer_greeting, is_accepted};
 pub(crate) use reply::{ERR, OK, is_eof};

@@ -293,7 +293,7 @@ fn group_replication_takes_conflicting_writes(kind: ServerKind) -> Result<()> {
     ];
     write_on_both([first, second], &conflicts)?;
     for node in &nodes {
-        // The stream from the other member holds no seat.
+        // The stream from the other member holds no slot.
         wait_for_at_least(node, "Threadpool_resident_threads", 1)?;
         node.wait_for_status("Threadpool_active_threads", 0)?;
         node.wait_for_status("Threadpool_waiting_threads", 0)?;

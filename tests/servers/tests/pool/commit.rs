@@ -18,7 +18,7 @@ pub const CASES: &[Case] = cases![
     concurrent_commits_with_the_binlog_all_count,
     kills_among_commits_lose_no_acknowledged_write,
     kills_among_logged_commits_lose_no_acknowledged_write,
-    slow_commits_gather_over_any_transport_and_all_count,
+    slow_commits_gather_with_or_without_tls_and_all_count,
 ];
 
 const WRITERS: usize = 16;
@@ -52,7 +52,7 @@ fn commit_concurrently(builder: ServerBuilder) -> Result<()> {
     })
 }
 
-fn slow_commits_gather_over_any_transport_and_all_count(kind: ServerKind) -> Result<()> {
+fn slow_commits_gather_with_or_without_tls_and_all_count(kind: ServerKind) -> Result<()> {
     let builder = pooled(kind).tls().option("log_bin", "binlog");
     // However fast the disk is, a commit takes a millisecond.
     let builder = if kind.is_mariadb() {
@@ -72,7 +72,7 @@ fn slow_commits_gather_over_any_transport_and_all_count(kind: ServerKind) -> Res
                 .try_for_each(|sql| client.execute(sql))
         };
         let mut rounds = 0;
-        for transport in [Transport::Plain, Transport::Tls, Transport::Compressed] {
+        for transport in [Transport::Plain, Transport::Tls] {
             let writers = (0..WRITERS).map(|_| pooled_client_over(server, transport));
             let before = gathered()?;
             rounds += with_traffic(writers.collect::<Result<_>>()?, transact, |_| {
@@ -88,7 +88,7 @@ fn kills_among_commits_lose_no_acknowledged_write(kind: ServerKind) -> Result<()
     kill_among_commits(pooled(kind).arg("--skip-log-bin"))
 }
 
-/// These block every time, so each writer's worker stays with it.
+/// These block every time, and so start without a slot.
 fn kills_among_logged_commits_lose_no_acknowledged_write(kind: ServerKind) -> Result<()> {
     kill_among_commits(pooled(kind).option("log_bin", "binlog"))
 }

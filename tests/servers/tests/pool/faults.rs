@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sluice_clients::{Client, Unfinished};
+use sluice_clients::{Client, Transport, Unfinished};
 use sluice_harness::{PATIENCE, Server, ServerKind, Signal, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
     create_counters, endpoint, expect_closed, expect_pooled, expect_unpooled, increment, one_group,
-    pooled, pooled_client, pooled_clients, start_statement, sum_of_counters, wait_for_at_least,
-    wait_for_session, with_server, with_traffic,
+    pooled, pooled_client, pooled_client_over, pooled_clients, start_statement, sum_of_counters,
+    wait_for_at_least, wait_for_session, with_server, with_traffic,
 };
 
 pub const CASES: &[Case] = cases![
@@ -20,6 +20,9 @@ pub const CASES: &[Case] = cases![
     open_connections_need_no_descriptors,
     requests_outlast_failing_epoll_calls,
     a_panic_in_a_callback_drops_no_connection,
+    a_panic_between_requests_drops_no_connection,
+    a_worker_that_blocks_while_it_reads_ahead_is_replaced,
+    a_denied_run_state_is_asked_for_once,
 ];
 
 fn times_logged(server: &Server, text: &str) -> usize {
@@ -219,5 +222,56 @@ fn a_panic_in_a_callback_drops_no_connection(kind: ServerKind) -> Result<()> {
         server.uninstall_plugin()?;
         server.install_plugin()?;
         pooled_client(server).map(drop)
+    })
+}
+
+fn a_panic_between_requests_drops_no_connection(kind: ServerKind) -> Result<()> {
+    with_server(one_group(kind).shim(), |server| {
+        create_counters(server, 4)?;
+        let write = |client: &mut Client, row| client.execute(&increment(row));
+        let commits = with_traffic(pooled_clients(server, 4)?, write, |traffic| {
+            // Each strikes at another point of the worker's loop.
+            (0..20).try_for_each(|_| {
+                server.shim("panic between requests", 0)?;
+                traffic.wait_for_rounds(2)
+            })
+        })?;
+        wait_for_log(server, "internal error")?;
+        assert_eq!(sum_of_counters(server)?, commits);
+        Ok(())
+    })
+}
+
+fn a_worker_that_blocks_while_it_reads_ahead_is_replaced(kind: ServerKind) -> Result<()> {
+    with_server(one_group(kind).shim().tls(), |server| {
+        let mut stuck = pooled_client_over(server, Transport::Tls)?;
+        let mut bystander = pooled_client(server)?;
+        server.shim("block reading ahead", 1)?;
+        stuck.send("SELECT 7")?;
+        wait_until("the worker is blocked", || {
+            Ok(server.value::<u64>("SELECT shim('tell the blocked reads', 0)")? > 0)
+        })?;
+        bystander.ping()?;
+        server.shim("block reading ahead", 0)?;
+        assert_eq!(stuck.read_reply()?.value()?, "7");
+        Ok(())
+    })
+}
+
+fn a_denied_run_state_is_asked_for_once(kind: ServerKind) -> Result<()> {
+    with_server(one_group(kind).shim(), |server| {
+        let mut clients = pooled_clients(server, 3)?;
+        server.shim("deny run states", 0)?;
+        for _ in 0..3 {
+            let rest = clients[0].send_half("SELECT 7")?;
+            wait_for_at_least(server, "Threadpool_waiting_threads", 1)?;
+            clients[1..].iter_mut().try_for_each(Client::ping)?;
+            clients[0].send_rest(rest)?;
+            assert_eq!(clients[0].read_reply()?.value()?, "7");
+        }
+        wait_for_log(server, "cannot read the run state")?;
+        let denials: u64 = server.value("SELECT shim('tell the denials', 0)")?;
+        assert_eq!(denials, 1);
+        Ok(())
     })
 }

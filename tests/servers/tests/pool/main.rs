@@ -23,6 +23,7 @@ mod scale;
 mod scheduling;
 mod session;
 mod settings;
+mod shapes;
 mod shutdown;
 mod support;
 mod tables;
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
         monitoring::CASES,
         isolation::CASES,
         scheduling::CASES,
+        shapes::CASES,
         shutdown::CASES,
         harness::CASES,
     ])

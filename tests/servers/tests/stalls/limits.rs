@@ -31,14 +31,13 @@ fn limited(kind: ServerKind) -> Result<Fixture> {
 
 /// Lets the waiters loose, and waits until they have used up the threads.
 fn fill(fixture: &Fixture, blockade: &mut Blockade) -> Result<()> {
-    // Those that logged in just after an earlier blockade pass the limit until they have blocked.
-    for waiter in &mut blockade.waiters {
-        waiter.execute("DO SLEEP(0.001)")?;
-    }
     let hits = fixture.count("thread_limit_hits")? as usize;
     blockade.begin()?;
     fixture.wait_for_at_least("waiting_threads", MAX_THREADS - 1)?;
-    fixture.wait_for_at_least("queued_low", WAITERS / 2)?;
+    // On a cold server the first of them can be dear.
+    wait_until("most of them are queued", || {
+        Ok(fixture.count("queued_low")? + fixture.count("queued_long")? >= WAITERS as u64 / 2)
+    })?;
     fixture.wait_for_at_least("thread_limit_hits", hits + 1)
 }
 

@@ -1,4 +1,4 @@
-//! Statements that compute for a long time leave the fast lane.
+//! Statements that compute for a long time give up their slots.
 
 use anyhow::Result;
 use sluice_clients::{

@@ -27,7 +27,7 @@ fn clients_that_raise_their_own_priority_do_not_starve_the_others(kind: ServerKi
             probe(&mut client)?;
             load.adopt(client)?;
         }
-        // Short enough for the fast lane, and long enough that the high queue never runs dry.
+        // Short enough to be cheap, and long enough that the high queue never runs dry.
         let script = Script::fixed(&["DO BENCHMARK(500, SHA2('pushy', 512))"]);
         let pushing = load.spawn(script, 2 * PATIENCE);
         fixture.wait_for_at_least("queued_high", 1)?;

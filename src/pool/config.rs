@@ -1,0 +1,38 @@
+//! The operator's settings, in the pool's units.
+
+use super::time::Nanos;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Whether to take new connections.
+    pub is_enabled: bool,
+    /// From 1 to `MAX_GROUPS`.
+    pub groups: usize,
+    pub adaptive: bool,
+    /// The fewest slots that an open group has; from 1.
+    pub slots: usize,
+    pub oversubscribe: usize,
+    pub max_threads: usize,
+    /// Idle workers that a group keeps until `idle_timeout`.
+    pub max_unused_threads: usize,
+    pub stall_limit: Nanos,
+    pub idle_timeout: Nanos,
+    pub kickup_timer: Nanos,
+    /// Zero for no limit.
+    pub max_transactions: usize,
+    /// A transaction this old no longer counts against `max_transactions`.
+    pub long_transaction: Nanos,
+    pub transaction_delay: Nanos,
+    pub spin_wait: Nanos,
+    /// The most replies that are sent together; 1 leaves all reading and writing to the server.
+    pub batch_size: usize,
+    /// Zero for no reports.
+    pub report_interval: Nanos,
+}
+
+impl Config {
+    /// Whether the pool reads requests before the server does, and so knows their shapes.
+    pub fn reads_ahead(&self) -> bool {
+        self.adaptive && self.batch_size > 1
+    }
+}

@@ -1,0 +1,237 @@
+//! A worker thread: asks its group's scheduler what to do, and does it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Runtime;
+use super::connection::{Connection, Entry};
+use super::group::{BACKOFF, Group, State, Thread};
+use super::lifecycle::{self, Served};
+use super::stealing;
+use super::sync::Order;
+use super::this_thread::{self, WorkerContext};
+use crate::pool::host::{Outcome, Probe};
+use crate::pool::sched::tuning::{COMPARE_EVERY, QUANTUM, SHORTEST_SLEEP};
+use crate::pool::sched::{Context, Request, Start, Step, Usage};
+use crate::pool::time::Nanos;
+
+pub fn run(runtime: Arc<Runtime>, group: Arc<Group>, key: usize, thread: Arc<Thread>) {
+    let context = WorkerContext {
+        runtime,
+        group,
+        key,
+    };
+    this_thread::set_worker(Some(context.clone()));
+    let runtime = &context.runtime;
+    let mut worker = Worker {
+        context: &context,
+        thread: &thread,
+        probe: &**thread
+            .probe
+            .get_or_init(|| runtime.system.probe_this_thread()),
+        cpu_reading: None,
+        requests: 0,
+        owned: None,
+        has_polled: false,
+        tokens: Vec::new(),
+        arrival: None,
+        stolen: None,
+    };
+    while runtime.catch_panic(|| worker.work()).is_none() {
+        while runtime.catch_panic(|| worker.recover()).is_none() {
+            std::thread::sleep(Duration::from_nanos(BACKOFF));
+        }
+    }
+    this_thread::set_worker(None);
+}
+
+/// Whatever a panic must not lose is in here, and not on the stack.
+struct Worker<'a> {
+    context: &'a WorkerContext,
+    thread: &'a Thread,
+    probe: &'a dyn Probe,
+    /// Its CPU clock, and when that was read.
+    cpu_reading: Option<(Nanos, Nanos)>,
+    requests: u64,
+    /// The connection that it last became the owner of.
+    owned: Option<Entry>,
+    /// The rest is what it has yet to tell the scheduler.
+    has_polled: bool,
+    tokens: Vec<u64>,
+    arrival: Option<Request<Entry>>,
+    stolen: Option<Request<Entry>>,
+}
+
+/// A `Step`, with what the group has kept for it.
+enum Action {
+    Read(Option<(Arc<Connection>, u64)>, bool),
+    Send(Option<Served>),
+    Other(Step<Entry>),
+}
+
+impl Worker<'_> {
+    /// Returns when the thread is to end.
+    fn work(&mut self) {
+        let WorkerContext {
+            runtime,
+            group,
+            key,
+        } = self.context;
+        loop {
+            let cx = runtime.context();
+            if this_thread::must_retire() {
+                group.change(runtime, &cx, |state| self.report(state, &cx));
+                return group.remove_worker(runtime, *key, &cx);
+            }
+            let cpu = self.cpu_bound(cx.now);
+            let action = group.change(runtime, &cx, |state| {
+                self.report(state, &cx);
+                match state.scheduler.next(*key, cpu, &cx) {
+                    Step::Read { has_company } => Action::Read(state.take_readable(), has_company),
+                    Step::SendReply => Action::Send(state.replies.pop_front()),
+                    step => Action::Other(step),
+                }
+            });
+            match action {
+                Action::Read(Some((connection, token)), has_company) => {
+                    self.owned = connection.on_readable(token);
+                    self.arrival = (self.owned.as_ref())
+                        .map(|entry| lifecycle::receive(entry, has_company, &cx));
+                }
+                Action::Send(Some(served)) => {
+                    self.owned = Some(served.entry.clone());
+                    lifecycle::settle(runtime, &served, &cx);
+                }
+                Action::Other(Step::Run(start)) => self.run(start, &cx),
+                Action::Other(Step::Poll) => {
+                    self.has_polled = true;
+                    group.poll(runtime, &mut self.tokens);
+                }
+                Action::Other(Step::Sleep { may_spin }) => self.sleep(may_spin, &cx),
+                Action::Other(Step::Park) => {
+                    // Our request's end may have made room for another group's.
+                    if stealing::find_victim(runtime, group).is_some() {
+                        group.wake_sleeper();
+                    }
+                    if self.thread.orders.receive() == Order::Exit {
+                        return;
+                    }
+                }
+                _ => {}
+            }
+            self.owned = None;
+        }
+    }
+
+    fn report(&mut self, state: &mut State, cx: &Context) {
+        if std::mem::take(&mut self.has_polled) {
+            state.note_poll(Some(self.context.key), &mut self.tokens, cx.now);
+        }
+        if let Some(request) = self.arrival.take() {
+            state.scheduler.arrive(request, cx);
+        }
+        if let Some(request) = self.stolen.take() {
+            state.scheduler.adopt(request, cx);
+        }
+    }
+
+    /// No less than its CPU clock, which takes a system call to read, and half a quantum more at most.
+    fn cpu_bound(&mut self, now: Nanos) -> Nanos {
+        self.cpu_reading
+            .take_if(|(_, at)| now.saturating_sub(*at) >= QUANTUM / 2);
+        let (cpu, at) = *self
+            .cpu_reading
+            .get_or_insert_with(|| (self.probe.cpu_time(), now));
+        cpu + now.saturating_sub(at)
+    }
+
+    fn sleep(&mut self, may_spin: bool, cx: &Context) {
+        let WorkerContext { runtime, group, .. } = self.context;
+        let (spin, mut victim) = (if may_spin { cx.config.spin_wait } else { 0 }, None);
+        self.has_polled = true;
+        group.sleep(runtime, &mut self.tokens, spin, || {
+            victim = stealing::find_victim(runtime, group);
+            victim.is_some()
+        });
+        if let Some(victim) = victim.filter(|_| self.tokens.is_empty()) {
+            self.stolen = stealing::steal(runtime, victim, cx);
+        }
+    }
+
+    fn run(&mut self, start: Start<Entry>, cx: &Context) {
+        let WorkerContext {
+            runtime,
+            group,
+            key,
+        } = self.context;
+        let Start {
+            entry,
+            opens_transaction,
+            may_commit,
+        } = start;
+        let entry = self.owned.insert(entry);
+        let claimed = entry.claim(|state| {
+            if opens_transaction && state.transaction.is_none() {
+                state.transaction = runtime.gauges.begin_transaction(cx);
+            }
+        });
+        let Some(task) = claimed else {
+            return group.change(runtime, cx, |state| state.scheduler.abandon(*key, cx.now));
+        };
+        let (started_at, sleeps) = (cx.now, may_commit.then(|| self.probe.sleeps()));
+        let outcome = entry.connection.serve(task);
+
+        let cx = &runtime.context();
+        let took = cx.elapsed(started_at);
+        let has_slept = |before| {
+            matches!(outcome, Outcome::Suspended)
+                || (took >= SHORTEST_SLEEP && self.probe.sleeps() > before)
+        };
+        let usage = Usage {
+            started_at,
+            cpu: (took >= QUANTUM).then(|| self.probe.cpu_time()),
+            slept: sleeps.map(has_slept),
+        };
+        let idle = match &outcome {
+            Outcome::Idle(idle) => Some(idle),
+            _ => None,
+        };
+        let entry = entry.clone();
+        let unheld = group.change(runtime, cx, |state| {
+            let (account, holds_reply) = state.scheduler.finish(*key, usage, idle, cx);
+            let served = Served {
+                entry,
+                outcome,
+                account,
+            };
+            if !holds_reply {
+                return Some(served);
+            }
+            self.owned = None;
+            state.replies.push_back(served);
+            None
+        });
+        unheld.inspect(|served| lifecycle::settle(runtime, served, cx));
+
+        self.requests += 1;
+        if self.requests.is_multiple_of(COMPARE_EVERY) {
+            let slower =
+                stealing::find_slower(runtime, group, (self.requests / COMPARE_EVERY) as usize, cx);
+            self.stolen = slower.and_then(|victim| stealing::steal(runtime, victim, cx));
+        }
+    }
+
+    fn recover(&mut self) {
+        let WorkerContext {
+            runtime,
+            group,
+            key,
+        } = self.context;
+        let cx = runtime.context();
+        if let Some(entry) = self.owned.take() {
+            lifecycle::recover(runtime, &entry);
+        }
+        group.change(runtime, &cx, |state| state.scheduler.abandon(*key, cx.now));
+        std::thread::sleep(Duration::from_nanos(BACKOFF));
+    }
+}
