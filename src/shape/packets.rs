@@ -119,7 +119,7 @@ fn after_attributes(body: &[u8]) -> Option<&[u8]> {
 /// A longer one would be beyond what we read.
 fn after_string(bytes: &[u8]) -> Option<&[u8]> {
     match bytes {
-        [length @ ..=250, rest @ ..] => rest.get(usize::from(*length)..),
+        [length @ 0..=250, rest @ ..] => rest.get(usize::from(*length)..),
         [252, low, high, rest @ ..] => rest.get(length([*low, *high, 0])..),
         _ => None,
     }

@@ -61,12 +61,12 @@ impl Text {
             let before = self.len;
             sql = match sql {
                 [] => break,
-                [..=b' ', rest @ ..] => rest,
+                [0..=b' ', rest @ ..] => rest,
                 [b';', rest @ ..] => {
                     has_ended = true;
                     rest
                 }
-                [b'#', ..] | [b'-', b'-', ..=b' ', ..] => &sql[span(sql, |byte| byte != b'\n')..],
+                [b'#', ..] | [b'-', b'-', 0..=b' ', ..] => &sql[span(sql, |byte| byte != b'\n')..],
                 // The server runs these comments, or plans by them.
                 [b'/', b'*', b'!' | b'+', rest @ ..] | [b'/', b'*', b'M', b'!', rest @ ..] => {
                     &rest[span(rest, |byte| byte.is_ascii_digit())..]

@@ -8,9 +8,10 @@ use sluice_harness::{PATIENCE, Server, ServerKind, Signal, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
-    create_counters, endpoint, expect_closed, expect_pooled, expect_unpooled, increment, one_group,
-    pooled, pooled_client, pooled_client_over, pooled_clients, start_statement, sum_of_counters,
-    wait_for_at_least, wait_for_session, with_server, with_traffic,
+    SlotHolder, create_counters, endpoint, expect_closed, expect_pooled, expect_unpooled,
+    increment, one_group, one_slot, pooled, pooled_client, pooled_client_over, pooled_clients,
+    start_statement, sum_of_counters, wait_for_at_least, wait_for_session, with_server,
+    with_traffic,
 };
 
 pub const CASES: &[Case] = cases![
@@ -259,15 +260,15 @@ fn a_worker_that_blocks_while_it_reads_ahead_is_replaced(kind: ServerKind) -> Re
 }
 
 fn a_denied_run_state_is_asked_for_once(kind: ServerKind) -> Result<()> {
-    with_server(one_group(kind).shim(), |server| {
-        let mut clients = pooled_clients(server, 3)?;
+    let builder = one_slot(kind).option("loose_thread_pool_algorithm", 1);
+    with_server(builder.shim(), |server| {
+        let mut bystander = pooled_client(server)?;
         server.shim("deny run states", 0)?;
         for _ in 0..3 {
-            let rest = clients[0].send_half("SELECT 7")?;
+            let blocked = SlotHolder::start(server)?;
             wait_for_at_least(server, "Threadpool_waiting_threads", 1)?;
-            clients[1..].iter_mut().try_for_each(Client::ping)?;
-            clients[0].send_rest(rest)?;
-            assert_eq!(clients[0].read_reply()?.value()?, "7");
+            bystander.ping()?;
+            blocked.release(server)?;
         }
         wait_for_log(server, "cannot read the run state")?;
         let denials: u64 = server.value("SELECT shim('tell the denials', 0)")?;

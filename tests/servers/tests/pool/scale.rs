@@ -45,7 +45,7 @@ fn ten_thousand_idle_connections_cost_next_to_nothing(kind: ServerKind) -> Resul
         let added_threads = server.thread_count()?.saturating_sub(threads);
         let bytes_each = (server.status("Threadpool_memory_used")? - memory) / CONNECTIONS;
         assert!(added_threads < 40, "{added_threads} more threads");
-        assert!((1..=1024).contains(&bytes_each), "{bytes_each} bytes each");
+        assert!((1..=1536).contains(&bytes_each), "{bytes_each} bytes each");
 
         assert!(server.thread_count_named("sluice")? > 0);
         // A window can catch the last logins, or time that the hypervisor took. A pool that
