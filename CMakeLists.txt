@@ -25,7 +25,7 @@ install(
 install(FILES README.md LICENSE DESTINATION share/doc/sluice COMPONENT extras)
 install(DIRECTORY docs DESTINATION share/doc/sluice COMPONENT extras)
 install(
-  FILES packaging/sluice.cnf packaging/alerts.yml
+  FILES packaging/sluice.cnf packaging/alerts.yml packaging/dashboard.json
   DESTINATION share/sluice
   COMPONENT extras)
 install(DIRECTORY sql DESTINATION share/sluice COMPONENT extras)

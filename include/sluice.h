@@ -37,6 +37,8 @@ typedef struct SluiceUdfArguments {
   void *extension;
 } SluiceUdfArguments;
 
+typedef void *SluiceFrame;
+
 /**
  * Takes the server's record of the plugin; returns 0 for success.
  */
@@ -105,6 +107,24 @@ typedef struct SluiceMariaDbPlugin {
   unsigned int maturity;
 } SluiceMariaDbPlugin;
 
+typedef struct SluiceText {
+  const uint8_t *start;
+  uintptr_t length;
+} SluiceText;
+
+/**
+ * A `COM_DATA` for a statement without parameters.
+ */
+typedef struct SluiceCommand {
+  struct SluiceText _0;
+  uintptr_t _1[8];
+} SluiceCommand;
+
+/**
+ * A place in a level's order; the least goes first.
+ */
+typedef uint64_t SluiceTag;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -131,7 +151,7 @@ extern const int _maria_sizeof_struct_st_plugin_;
 /**
  * Filled in when the library is loaded. The empty entry ends the list.
  */
-extern struct SluiceMariaDbPlugin _maria_plugin_declarations_[2];
+extern struct SluiceMariaDbPlugin _maria_plugin_declarations_[5];
 
 bool parallel_count_init(struct SluiceUdfInit *init,
                          struct SluiceUdfArguments *arguments,
@@ -182,6 +202,10 @@ const char *parallel_max(struct SluiceUdfInit *init,
                          uint8_t *failed);
 
 void parallel_max_deinit(struct SluiceUdfInit *init);
+
+extern int _Unwind_Backtrace(int (*visit)(SluiceFrame, void*), void *data);
+
+extern uintptr_t _Unwind_GetRegionStart(SluiceFrame frame);
 
 #ifdef __cplusplus
 }  // extern "C"

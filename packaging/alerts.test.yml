@@ -123,3 +123,25 @@ tests:
             exp_annotations:
               summary: 300 connections to bad are blocked, more than half of all
               description: Look in SHOW PROCESSLIST for a lock holder, a slow disk or a missing semisync replica.
+
+  - name: backlog
+    interval: 1m
+    input_series:
+      - series: mysql_global_status_threadpool_queue_wait_us{instance="bad"}
+        values: 0+6000000000x20
+      - series: mysql_global_status_threadpool_oldest_wait_us{instance="bad"}
+        values: 2000000x20
+      - series: mysql_global_status_threadpool_queue_wait_us{instance="many short waits"}
+        values: 0+6000000000x20
+      - series: mysql_global_status_threadpool_oldest_wait_us{instance="many short waits"}
+        values: 5000x20
+      - series: mysql_global_status_threadpool_oldest_wait_us{instance="one long wait"}
+        values: 0x8 20000000 20000000 0x10
+    alert_rule_test:
+      - alertname: SluiceBacklog
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: Statements pile up in the pool of bad
+              description: The table of shapes says which. Make it cheaper, or cap it with thread_pool_statement_limits.

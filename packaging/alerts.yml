@@ -36,6 +36,19 @@ groups:
           summary: '{{ $value | humanizePercentage }} of requests to {{ $labels.instance }} queue for over 100 ms'
           description: The server has more work than it can do. Look at its CPU use and at long statements.
 
+      # Cheap statements pass dear ones, so the share above stays small while a few wait for seconds.
+      - alert: SluiceBacklog
+        expr: |
+          rate(mysql_global_status_threadpool_queue_wait_us[5m]) / 1e6 > 10
+            and mysql_global_status_threadpool_oldest_wait_us > 1e5
+            or mysql_global_status_threadpool_oldest_wait_us > 1e7
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Statements pile up in the pool of {{ $labels.instance }}
+          description: The table of shapes says which. Make it cheaper, or cap it with thread_pool_statement_limits.
+
       - alert: SluiceThreadLimit
         expr: increase(mysql_global_status_threadpool_thread_limit_hits[10m]) > 0
         labels:

@@ -8,6 +8,7 @@
 compile_error!("Sluice needs 64-bit Linux");
 
 pub mod host;
+mod limits;
 mod os;
 mod parallel;
 mod pool;
@@ -40,7 +41,7 @@ pub static _maria_sizeof_struct_st_plugin_: c_int = size_of::<MariaDbPlugin>() a
 
 /// Filled in when the library is loaded. The empty entry ends the list.
 #[unsafe(no_mangle)]
-pub static mut _maria_plugin_declarations_: [MariaDbPlugin; 2] = [MariaDbPlugin::END; 2];
+pub static mut _maria_plugin_declarations_: [MariaDbPlugin; 5] = [MariaDbPlugin::END; 5];
 
 /// A declaration must carry the exact version of the running server, so it cannot be a constant.
 #[used]
@@ -55,8 +56,8 @@ extern "C" fn declare() {
                 _mysql_plugin_declarations_[0] = declaration;
                 _mysql_plugin_interface_version_ = MYSQL_INTERFACE_VERSION;
             }
-            if let Some(declaration) = host::mariadb::declaration() {
-                _maria_plugin_declarations_[0] = declaration;
+            if let Some(declarations) = host::mariadb::declarations() {
+                _maria_plugin_declarations_ = declarations;
                 _maria_plugin_interface_version_ = MARIADB_INTERFACE_VERSION;
             }
         }

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
+use crate::limits::{self, LimitList};
 use crate::parallel;
 use crate::pool::{Config, MAX_GROUPS, MICROSECOND, MILLISECOND, Nanos, Priority, SECOND};
 use crate::users::{self, UserList};
@@ -36,10 +37,16 @@ pub enum Value {
         default: bool,
     },
     /// Empty by default.
-    Users(&'static UserList),
+    List(List),
     SessionNumber(PerSession, Range),
     /// The first name is the default.
     SessionChoice(PerSession, &'static [&'static CStr]),
+}
+
+#[derive(Clone, Copy)]
+pub enum List {
+    Users(&'static UserList),
+    Limits(&'static LimitList),
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +90,9 @@ pub enum PerSession {
     HighPriorityConnection,
     HighPrioMode,
     HighPrioTickets,
+    QueueTimeout,
+    /// Hidden: whether the session has set that itself.
+    HasQueueTimeout,
     ParallelReadThreads,
     ParallelReadMinRows,
 }
@@ -104,6 +114,10 @@ static MAX_UNUSED_THREADS: Number = Number::new();
 static TRANSACTION_DELAY: Number = Number::new();
 static QUERY_THREADS_PER_GROUP: Number = Number::new();
 static CONNECTION_REPORT_INTERVAL: Number = Number::new();
+/// The global value, which reaches open sessions too.
+pub static QUEUE_TIMEOUT: AtomicU32 = AtomicU32::new(0);
+static LIMITS_DRY_RUN: AtomicBool = AtomicBool::new(false);
+static CANCEL_ABANDONED: AtomicBool = AtomicBool::new(false);
 static SPIN_WAIT: Number = Number::new();
 static BATCH_SIZE: Number = Number::new();
 static ENABLED: AtomicBool = AtomicBool::new(true);
@@ -217,13 +231,13 @@ pub static ALL: &[Setting] = &[
     Setting {
         name: c"high_priority_users",
         help: c"Comma-separated user names whose statements go to the high queue",
-        value: Value::Users(&users::HIGH),
+        value: Value::List(List::Users(&users::HIGH)),
         mariadb_own: None,
     },
     Setting {
         name: c"low_priority_users",
         help: c"Comma-separated user names whose statements go to the low queue, whatever their sessions ask for",
-        value: Value::Users(&users::LOW),
+        value: Value::List(List::Users(&users::LOW)),
         mariadb_own: None,
     },
     Setting {
@@ -248,6 +262,36 @@ pub static ALL: &[Setting] = &[
         name: c"transaction_delay",
         help: c"Milliseconds that each new transaction waits before it is queued",
         value: Value::Number(&TRANSACTION_DELAY, range(0, 300_000, || 0)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"queue_timeout",
+        help: c"Milliseconds after which a statement that has not started fails; 0 for no limit",
+        value: Value::SessionNumber(PerSession::QueueTimeout, range(0, 86_400_000, || 0)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"user_limits",
+        help: c"Statements that a user may run at once, as in 'reports=2, batch=8'; 0 refuses them",
+        value: Value::List(List::Limits(&limits::USERS)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"statement_limits",
+        help: c"Statements of a shape that may run at once, as 'SHAPE_ID=2'; 0 refuses them",
+        value: Value::List(List::Limits(&limits::SHAPES)),
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"limits_dry_run",
+        help: c"Only count what thread_pool_queue_timeout, _user_limits and _statement_limits would do",
+        value: Value::Flag { flag: &LIMITS_DRY_RUN, default: false },
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"cancel_abandoned",
+        help: c"Drop or interrupt a statement whose client has hung up without a goodbye",
+        value: Value::Flag { flag: &CANCEL_ABANDONED, default: false },
         mariadb_own: None,
     },
     Setting {
@@ -349,6 +393,9 @@ pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
         max_transactions: MAX_TRANSACTIONS_LIMIT.get() as usize,
         long_transaction: Nanos::from(LONGRUN_TRX_LIMIT.get()) * MILLISECOND,
         transaction_delay: Nanos::from(TRANSACTION_DELAY.get()) * MILLISECOND,
+        queue_timeout: Nanos::from(QUEUE_TIMEOUT.load(Relaxed)) * MILLISECOND,
+        is_dry_run: LIMITS_DRY_RUN.load(Relaxed),
+        cancels_abandoned: CANCEL_ABANDONED.load(Relaxed),
         spin_wait: Nanos::from(SPIN_WAIT.get()) * MICROSECOND,
         batch_size: BATCH_SIZE.get() as usize,
         report_interval: Nanos::from(CONNECTION_REPORT_INTERVAL.get()) * SECOND,

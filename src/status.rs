@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 
-use crate::pool::{Counter, MILLISECOND, Nanos, Pool, SECOND, WorkerState, WorkerState::*};
+use crate::pool::{
+    Counter, MICROSECOND, MILLISECOND, Nanos, Pool, Refusal, SECOND, WorkerState, WorkerState::*,
+};
 use crate::{os, parallel};
 
 pub enum Reading {
@@ -31,6 +33,10 @@ fn count(pool: &Pool, counter: Counter) -> Reading {
     Reading::Number(pool.totals().count(counter))
 }
 
+fn refused(pool: &Pool, refusal: Refusal) -> Reading {
+    Reading::Number(pool.totals().refused(refusal))
+}
+
 fn waited_within(pool: &Pool, bound: Nanos) -> Reading {
     Reading::Number(pool.totals().queue_waits_within(bound))
 }
@@ -55,6 +61,8 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_queued_low", |pool| gauge(pool.totals().queued(|it| it.low))),
     status(c"Threadpool_queued_long", |pool| gauge(pool.totals().queued(|it| it.dear))),
     status(c"Threadpool_delayed", |pool| gauge(pool.totals().queued(|it| it.delayed))),
+    status(c"Threadpool_capped", |pool| gauge(pool.totals().capped())),
+    status(c"Threadpool_oldest_wait_us", |pool| Reading::Number(pool.totals().oldest_wait() / MICROSECOND)),
     status(c"Threadpool_admission_limit", |pool| gauge(pool.totals().admission_limit())),
     status(c"Threadpool_slots", |pool| gauge(pool.totals().slots())),
     status(c"Threadpool_shapes", |pool| gauge(pool.totals().shapes())),
@@ -83,6 +91,17 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_gathered_commits", |pool| count(pool, Counter::GatheredCommits)),
     status(c"Threadpool_batched_replies", |pool| count(pool, Counter::BatchedReplies)),
     status(c"Threadpool_thread_limit_hits", |pool| count(pool, Counter::ThreadLimitHits)),
+    status(c"Threadpool_cap_waits", |pool| count(pool, Counter::CapWaits)),
+    status(c"Threadpool_refused_killed", |pool| refused(pool, Refusal::Cancelled)),
+    status(c"Threadpool_refused_statement_time", |pool| refused(pool, Refusal::StatementTimeout)),
+    status(c"Threadpool_refused_queue_timeout", |pool| refused(pool, Refusal::QueueTimeout)),
+    status(c"Threadpool_refused_user_limit", |pool| refused(pool, Refusal::UserLimit)),
+    status(c"Threadpool_refused_statement_limit", |pool| refused(pool, Refusal::StatementLimit)),
+    status(c"Threadpool_refused_abandoned", |pool| refused(pool, Refusal::Abandoned)),
+    status(c"Threadpool_interrupted_abandoned", |pool| count(pool, Counter::Interrupts)),
+    status(c"Threadpool_dry_run_cap_waits", |pool| count(pool, Counter::DryCapWaits)),
+    status(c"Threadpool_dry_run_refusals", |pool| count(pool, Counter::DryRefusals)),
+    status(c"Threadpool_dry_run_timeouts", |pool| count(pool, Counter::DryTimeouts)),
     status(c"Threadpool_memory_used", |_| gauge(os::heap_bytes())),
     status(c"Threadpool_parallel_read_parallel", |_| scans(parallel::Counter::Parallel)),
     status(c"Threadpool_parallel_read_plain", |_| scans(parallel::Counter::Plain)),

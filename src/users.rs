@@ -1,6 +1,6 @@
 //! The lists of users with a priority of their own.
 
-mod syntax;
+pub mod syntax;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

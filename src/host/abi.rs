@@ -6,6 +6,7 @@ use std::ptr::{null, null_mut};
 pub const MYSQL_INTERFACE_VERSION: c_int = 0x010B;
 pub const MARIADB_INTERFACE_VERSION: c_int = 0x010F;
 pub const DAEMON_PLUGIN: c_int = 3;
+pub const SCHEMA_TABLE_PLUGIN: c_int = 4;
 pub const LICENSE_GPL: c_int = 1;
 pub const MATURITY_GAMMA: c_uint = 4;
 
@@ -21,6 +22,8 @@ pub const VAR_ENUM: c_int = 0x6;
 pub const VAR_UNSIGNED: c_int = 0x80;
 pub const VAR_THDLOCAL: c_int = 0x100;
 pub const VAR_READONLY: c_int = 0x200;
+pub const VAR_NOSYSVAR: c_int = 0x400;
+pub const VAR_NOCMDOPT: c_int = 0x800;
 pub const VAR_OPCMDARG: c_int = 0x2000;
 
 pub const STRING_RESULT: c_int = 0;

@@ -2,16 +2,20 @@
 //! `docs/server-interfaces.md` lists what we rely on.
 
 pub mod abi;
+mod dummy;
+mod lists;
 mod log;
 pub(crate) mod mariadb;
 pub(crate) mod mysql;
+mod net;
 mod owner;
 mod scan;
 mod servers_status;
 mod show;
 mod symbols;
+mod table;
 mod threads;
-mod user_lists;
+mod usage_tables;
 mod variables;
 mod version;
 mod wire;
@@ -117,6 +121,7 @@ fn install(family: &Family, _plugin: *mut c_void) -> c_int {
         check_tested(family)?;
         let server = (family.prepare)()?;
         let pool = POOL.get_or_init(|| Pool::new(Box::new(server), Box::new(Linux::new())));
+        pool.set_limits(crate::limits::current());
         pool.set_serving(true);
         server.take_over();
         scan::allow_calls();

@@ -4,20 +4,32 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use crate::pool::{Outcome, Session, SessionView, Task};
+use crate::pool::{Names, Nanos, Outcome, Refusal, Session, SessionView, Task, Timeouts};
 
 /// A client of one family. The server keeps pointers to it until it has closed.
 pub trait Client: SessionView + 'static {
     /// # Safety
-    /// No other thread may be in one of these three functions, and `Task::Login` is for the first
+    /// No other thread may be in one of these functions, and `Task::Login` is for the first
     /// call only. None may follow `Outcome::Closed`.
     unsafe fn serve(&self, task: Task) -> Outcome;
     /// # Safety
     /// As for `serve`, whose last outcome must have been `Outcome::Idle`.
-    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]));
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool);
     /// # Safety
     /// As for `read_ahead`.
     unsafe fn park(&self, arm: &mut dyn FnMut(RawFd));
+    /// # Safety
+    /// As for `read_ahead`. The calling thread must be one of the pool's, between two requests.
+    unsafe fn show_waiting(&self, waited: Nanos) -> Timeouts;
+    /// # Safety
+    /// As for `read_ahead`.
+    unsafe fn is_cancelled(&self) -> bool;
+    /// # Safety
+    /// As for `read_ahead`.
+    unsafe fn refuse(&self, refusal: Refusal, statement_at: usize) -> bool;
+    /// # Safety
+    /// As for `read_ahead`.
+    unsafe fn names(&self) -> Names;
     /// Whether the server has resumed the suspended command. True once for each time.
     fn take_resume(&self) -> bool {
         true
@@ -46,6 +58,13 @@ impl<C: Client> Owner<C> {
             stage: Stage::Accepted,
         })
     }
+
+    fn if_idle<R: Default>(&mut self, call: impl FnOnce(&C) -> R) -> R {
+        match self.stage {
+            Stage::Idle => call(&self.client),
+            _ => R::default(),
+        }
+    }
 }
 
 impl<C: Client> Session for Owner<C> {
@@ -68,18 +87,34 @@ impl<C: Client> Session for Owner<C> {
         outcome
     }
 
-    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
-        if self.stage == Stage::Idle {
-            // SAFETY: this is the only owner, and the client is idle.
-            unsafe { self.client.read_ahead(may_keep_reply, look) };
-        }
+    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
+        // SAFETY: this is the only owner, and the client is idle.
+        self.if_idle(|client| unsafe { client.read_ahead(may_keep_reply, look) });
     }
 
     fn park(&mut self, arm: &mut dyn FnMut(RawFd)) {
-        if self.stage == Stage::Idle {
-            // SAFETY: this is the only owner, and the client is idle.
-            unsafe { self.client.park(arm) };
-        }
+        // SAFETY: as in `read_ahead`.
+        self.if_idle(|client| unsafe { client.park(arm) });
+    }
+
+    fn show_waiting(&mut self, waited: Nanos) -> Timeouts {
+        // SAFETY: as in `read_ahead`. Only `serve` attaches a session to a thread, until it returns.
+        self.if_idle(|client| unsafe { client.show_waiting(waited) })
+    }
+
+    fn is_cancelled(&mut self) -> bool {
+        // SAFETY: as in `read_ahead`.
+        self.if_idle(|client| unsafe { client.is_cancelled() })
+    }
+
+    fn refuse(&mut self, refusal: Refusal, statement_at: usize) -> bool {
+        // SAFETY: as in `read_ahead`.
+        self.if_idle(|client| unsafe { client.refuse(refusal, statement_at) })
+    }
+
+    fn names(&mut self) -> Names {
+        // SAFETY: as in `read_ahead`.
+        self.if_idle(|client| unsafe { client.names() })
     }
 
     fn view(&self) -> Arc<dyn SessionView> {
@@ -119,6 +154,12 @@ mod tests {
         fn id(&self) -> u64 {
             0
         }
+
+        fn has_hung_up(&self) -> bool {
+            false
+        }
+
+        fn interrupt(&self) {}
     }
 
     impl Client for Recorder {
@@ -130,11 +171,27 @@ mod tests {
             }
         }
 
-        unsafe fn read_ahead(&self, _: bool, _: &mut dyn FnMut(&[u8])) {
+        unsafe fn read_ahead(&self, _: bool, _: &mut dyn FnMut(&[u8]) -> bool) {
             panic!("it is never idle")
         }
 
         unsafe fn park(&self, _: &mut dyn FnMut(RawFd)) {
+            panic!("it is never idle")
+        }
+
+        unsafe fn show_waiting(&self, _: Nanos) -> Timeouts {
+            panic!("it is never idle")
+        }
+
+        unsafe fn is_cancelled(&self) -> bool {
+            panic!("it is never idle")
+        }
+
+        unsafe fn refuse(&self, _: Refusal, _: usize) -> bool {
+            panic!("it is never idle")
+        }
+
+        unsafe fn names(&self) -> Names {
             panic!("it is never idle")
         }
 
@@ -154,8 +211,11 @@ mod tests {
         let (mut owner, client) = owner();
         let misuse = |owner: &mut Owner<Recorder>| {
             for task in [Task::Expire, Task::Login, Task::Request] {
-                owner.read_ahead(true, &mut |_| {});
+                owner.read_ahead(true, &mut |_| false);
                 owner.park(&mut |_| {});
+                owner.show_waiting(0);
+                assert!(!owner.is_cancelled() && !owner.refuse(Refusal::Cancelled, 0));
+                owner.names();
                 owner.serve(task);
             }
         };

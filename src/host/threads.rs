@@ -62,6 +62,7 @@ pub fn spawn(
         ThreadKind::Worker => c"sluice-worker",
         ThreadKind::Login => c"sluice-login",
         ThreadKind::Monitor => c"sluice-monitor",
+        ThreadKind::Sweep => c"sluice-sweep",
     };
     let live = Live::new();
     let thread = NewThread {

@@ -3,11 +3,12 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::abi::*;
-use super::{Thd, leak, leak_list, user_lists};
-use crate::pool::Priority;
-use crate::settings::{self, Mode, PerSession, Setting, Value};
+use super::{Thd, leak, leak_list, lists};
+use crate::pool::{MILLISECOND, Nanos, Priority};
+use crate::settings::{self, Mode, PerSession, Range, Setting, Value};
 use crate::users::{self, Account};
 
 /// Where the server keeps a session variable. It stays there across UNINSTALL and INSTALL.
@@ -18,6 +19,21 @@ struct Location {
 }
 
 static LOCATIONS: [OnceLock<Location>; PerSession::COUNT] = [const { OnceLock::new() }; _];
+
+/// The server gives no sign of whether a session has set a variable or has only inherited it.
+static HIDDEN: Setting = Setting {
+    name: c"has_queue_timeout",
+    help: c"",
+    value: Value::SessionNumber(
+        PerSession::HasQueueTimeout,
+        Range {
+            min: 0,
+            max: 1,
+            default: || 0,
+        },
+    ),
+    mariadb_own: None,
+};
 
 /// One server's declarations. It writes to them, and keeps pointers to them for good.
 pub struct Variables {
@@ -33,7 +49,7 @@ unsafe impl Sync for Variables {}
 impl Variables {
     pub fn declare(wanted: fn(&Setting) -> bool) -> Self {
         let settings = settings::ALL.iter().filter(|setting| wanted(setting));
-        let declared: Vec<_> = settings
+        let declared: Vec<_> = (settings.chain([&HIDDEN]))
             .map(|setting| (setting, declare(setting)))
             .collect();
         let list = leak_list(declared.iter().map(|&(_, header)| header), null_mut());
@@ -62,7 +78,10 @@ impl Variables {
                 resolve.ok_or_else(|| format!("the server did not register {:?}", setting.name))?;
             LOCATIONS[id as usize].get_or_init(|| Location { resolve, offset });
         }
-        user_lists::adopt_options()
+        // SAFETY: without a THD the accessor gives the global value, which no plugin moves during `init`.
+        let option = unsafe { session_value(null_mut(), PerSession::QueueTimeout) };
+        settings::QUEUE_TIMEOUT.store(option.unwrap_or(0), Relaxed);
+        lists::adopt_options()
     }
 }
 
@@ -96,9 +115,18 @@ fn declare(setting: &Setting) -> *mut VariableHeader {
             default_value: default,
         })
         .cast(),
-        Value::Users(list) => leak(user_lists::declare(header(VAR_STRING), list)).cast(),
-        Value::SessionNumber(_, range) => leak(SessionNumber {
-            header: header(VAR_INT | VAR_UNSIGNED | VAR_THDLOCAL),
+        Value::List(list) => leak(lists::declare(header(VAR_STRING), list)).cast(),
+        Value::SessionNumber(id, range) => leak(SessionNumber {
+            header: match (id, header(VAR_INT | VAR_UNSIGNED | VAR_THDLOCAL)) {
+                (PerSession::QueueTimeout, usual) => VariableHeader {
+                    update: set_queue_timeout as *const c_void,
+                    ..usual
+                },
+                (PerSession::HasQueueTimeout, usual) => {
+                    header(usual.flags | VAR_NOSYSVAR | VAR_NOCMDOPT)
+                }
+                (_, usual) => usual,
+            },
             offset: -1,
             default_value: (range.default)(),
             min: range.min,
@@ -134,9 +162,37 @@ fn choices(names: &[&'static CStr]) -> LongChoices {
 /// # Safety
 /// The THD must be attached to the calling thread.
 pub unsafe fn session_value(thd: Thd, id: PerSession) -> Option<u32> {
+    // SAFETY: the caller's promise. A choice's low half comes first.
+    unsafe { address(thd, id).map(|value| *value) }
+}
+
+/// # Safety
+/// The THD must be null for the global value, or the calling thread's to run.
+unsafe fn address(thd: Thd, id: PerSession) -> Option<*mut u32> {
     let Location { resolve, offset } = LOCATIONS[id as usize].get()?;
-    // SAFETY: the server's own accessor gives the value's address; a choice's low half comes first.
-    Some(unsafe { *resolve(thd, *offset).cast::<u32>() })
+    // SAFETY: the server's own accessor.
+    Some(unsafe { resolve(thd, *offset) }.cast())
+}
+
+unsafe extern "C" fn set_queue_timeout(thd: Thd, _: *mut c_void, target: *mut u32, value: &u32) {
+    // SAFETY: the server's arguments. For a session's value it holds no lock that the accessor takes.
+    unsafe {
+        *target = *value;
+        if address(null_mut(), PerSession::QueueTimeout) == Some(target) {
+            settings::QUEUE_TIMEOUT.store(*value, Relaxed);
+        } else if let Some(flag) = address(thd, PerSession::HasQueueTimeout) {
+            *flag = 1;
+        }
+    }
+}
+
+/// # Safety
+/// The THD must be the caller's, and have had a value read while it was attached.
+pub unsafe fn own_queue_timeout(thd: Thd) -> Option<Nanos> {
+    // SAFETY: the caller's promise: the accessor then only adds an offset.
+    let value = |id| unsafe { session_value(thd, id) };
+    value(PerSession::HasQueueTimeout).filter(|&flag| flag != 0)?;
+    Some(Nanos::from(value(PerSession::QueueTimeout)?) * MILLISECOND)
 }
 
 /// A session's priority, and its tickets for the high queue. `servers` is MariaDB's own

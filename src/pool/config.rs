@@ -23,6 +23,11 @@ pub struct Config {
     /// A transaction this old no longer counts against `max_transactions`.
     pub long_transaction: Nanos,
     pub transaction_delay: Nanos,
+    /// Zero for none. A session may have its own.
+    pub queue_timeout: Nanos,
+    /// That timeout and the caps only count what they would do.
+    pub is_dry_run: bool,
+    pub cancels_abandoned: bool,
     pub spin_wait: Nanos,
     /// The most replies that are sent together; 1 leaves all reading and writing to the server.
     pub batch_size: usize,
@@ -33,6 +38,11 @@ pub struct Config {
 impl Config {
     /// Whether the pool reads requests before the server does, and so knows their shapes.
     pub fn reads_ahead(&self) -> bool {
-        self.adaptive && self.batch_size > 1
+        self.batch_size > 1
+    }
+
+    /// Whether shapes foretell what would hold a group up.
+    pub fn predicts(&self) -> bool {
+        self.adaptive && self.reads_ahead()
     }
 }

@@ -23,14 +23,56 @@ pub trait Session: Send {
     /// The first call logs the client in. After `Outcome::Closed` it does nothing.
     fn serve(&mut self, task: Task) -> Outcome;
     /// Takes the request off the readable socket for the next `serve`, and shows it to `look`: no
-    /// bytes after a hang-up, and no call if it cannot be read. If `may_keep_reply`, that `serve`
+    /// bytes after a hang-up, and no call if it cannot be read. `look` says whether it is a prepare. If `may_keep_reply`, that `serve`
     /// may keep its reply for `park`.
-    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]));
+    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool);
     /// Follows each `Outcome::Idle`. Sends a kept reply without waiting, and calls `arm` while the
     /// socket cannot be closed. It makes no such call if the session is killed or a part of the
     /// reply is left; the next `serve` sees to that.
     fn park(&mut self, arm: &mut dyn FnMut(RawFd));
+    /// Has the server's own tools show a request as waiting, until the next `serve`.
+    fn show_waiting(&mut self, waited: Nanos) -> Timeouts;
+    /// Whether KILL QUERY has come since `read_ahead`.
+    fn is_cancelled(&mut self) -> bool;
+    /// Has the next `serve` fail, unrun, the statement at this place in what was read ahead.
+    /// Returns false if it cannot.
+    fn refuse(&mut self, refusal: Refusal, statement_at: usize) -> bool;
+    fn names(&mut self) -> Names;
     fn view(&self) -> Arc<dyn SessionView>;
+}
+
+/// Why a statement fails without having run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Cancelled,
+    StatementTimeout,
+    QueueTimeout,
+    UserLimit,
+    StatementLimit,
+    Abandoned,
+}
+
+/// A session's. Zero is none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timeouts {
+    /// If it has set one, in place of the pool's.
+    pub own_queue: Option<Nanos>,
+    /// The server's limit on a statement's time.
+    pub statement: Nanos,
+    pub is_for_selects_only: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Names {
+    pub user: String,
+    pub schema: String,
+}
+
+impl Names {
+    pub fn new(user: &[u8], schema: &[u8]) -> Self {
+        let [user, schema] = [user, schema].map(|name| String::from_utf8_lossy(name).into());
+        Self { user, schema }
+    }
 }
 
 /// What any thread may ask about a session at any time.
@@ -39,6 +81,10 @@ pub trait SessionView: Send + Sync {
     fn is_resident(&self) -> bool;
     /// The server's connection id, or 0 until it has one.
     fn id(&self) -> u64;
+    /// Whether the client has closed its socket, and the server has read all that it sent.
+    fn has_hung_up(&self) -> bool;
+    /// As KILL QUERY does. It may wait for the server's mutexes.
+    fn interrupt(&self);
 }
 
 /// The operating system.
@@ -91,6 +137,8 @@ pub enum ThreadKind {
     Worker,
     Login,
     Monitor,
+    /// Looks for abandoned statements, once.
+    Sweep,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +170,7 @@ pub struct Idle {
     /// It has kept its reply for `Session::park`.
     pub has_reply: bool,
     pub scope: Scope,
-    /// The id in its reply, if that looked like the reply to a prepare.
+    /// The id in its reply, if the request was a prepare.
     pub statement_id: Option<u32>,
 }
 

@@ -10,6 +10,10 @@
 //! blocks or computes for long keeps its worker, and another worker takes the slot. The *monitor*
 //! thread samples workers to notice that where the server does not say so.
 //!
+//! **The operator.** A request passes the operator's *caps* before it joins its group's queue. One
+//! that has waited for a while is *reviewed*: shown to the server's tools, and *refused* if it is
+//! cancelled or timed out. A refused statement still goes to the server, which fails it unrun.
+//!
 //! **Parts.** `sched` decides, and is pure. `runtime` acts: threads, epoll, the connections' states,
 //! sleeping and waking. `metrics` reads both. Each imports only those before it.
 //!
@@ -33,9 +37,11 @@ use std::sync::Arc;
 
 pub use config::Config;
 pub use host::*;
-pub use metrics::{ConnectionView, GroupView, Totals, WorkerView};
+pub use metrics::{
+    ConnectionView, GroupView, Progress, RequestView, Totals, UsageView, WorkerView,
+};
 pub use runtime::{Handle, MAX_GROUPS, Phase, begin_wait, end_wait, retire_this_thread};
-pub use sched::{Counter, WorkerState};
+pub use sched::{Capped, Counter, Limits, WorkerState};
 pub use time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 use metrics::Reporter;
@@ -89,6 +95,11 @@ impl Pool {
         runtime::resume(&self.0, handle);
     }
 
+    /// Takes effect at once, also on what is running or queued.
+    pub fn set_limits(&self, limits: Limits) {
+        runtime::set_limits(&self.0, limits);
+    }
+
     /// Runs `body`, and on a panic logs it and stops taking connections.
     pub fn catch_panic<R>(&self, body: impl FnOnce() -> R) -> Option<R> {
         self.0.catch_panic(body)
@@ -119,5 +130,17 @@ impl Pool {
     /// In the order of their numbers.
     pub fn connection_views(&self) -> Vec<ConnectionView> {
         metrics::connections(&self.0)
+    }
+
+    pub fn request_views(&self) -> Vec<RequestView> {
+        metrics::requests(&self.0)
+    }
+
+    pub fn shape_views(&self) -> Vec<UsageView> {
+        metrics::shapes(&self.0)
+    }
+
+    pub fn user_views(&self) -> Vec<UsageView> {
+        metrics::users(&self.0)
     }
 }

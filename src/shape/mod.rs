@@ -1,20 +1,25 @@
 //! From a request's bytes to its shape: the user, the schema, and the text without literals,
 //! comments and the length of value lists. An execute has the shape of its prepare.
 //!
-//! A shape decides only when a request runs, so a misreading costs time and nothing else. Of the
-//! text only a hash is kept.
+//! Operators keep shape ids in their option files, so the same statement must get the same id in
+//! every release.
 #![forbid(unsafe_code)]
 
+mod frames;
 mod packets;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod text;
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
 
 use twox_hash::XxHash64;
 
+use frames::{Frame, Inflater};
 use packets::{Packet, Packets};
+pub use text::MOST_SHOWN;
 use text::Text;
 
 /// The most of a request that counts towards its shape.
@@ -32,7 +37,7 @@ pub enum Command {
     Goodbye,
     /// COMMIT, ROLLBACK, UNLOCK or KILL, and nothing else.
     Release,
-    /// Touches no rows: SET, SHOW, a ping, a prepare and the like.
+    /// Touches no rows: SET, SHOW, a SELECT of constants and variables, a ping, a prepare.
     Control,
     /// Locks no rows.
     Read,
@@ -40,13 +45,28 @@ pub enum Command {
     Locking,
 }
 
+/// What a request starts with, which is all that a refusal would stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opening {
+    /// Never refused or capped.
+    Exempt,
+    Select,
+    Other,
+}
+
 /// The high 16 bits are the user's, so that two users never share an estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ShapeId(pub u64);
 
 impl ShapeId {
-    pub fn user(self) -> User {
-        User((self.0 >> USER_SHIFT) as u16)
+    pub fn user_bits(self) -> u64 {
+        self.0 >> USER_SHIFT
+    }
+}
+
+impl fmt::Display for ShapeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
     }
 }
 
@@ -54,42 +74,7 @@ impl ShapeId {
 pub struct Shape {
     pub id: ShapeId,
     pub command: Command,
-}
-
-/// A hash of an account's name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct User(pub u16);
-
-/// Who sends a request, and to which schema.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scope {
-    pub user: User,
-    seed: u64,
-}
-
-impl Scope {
-    pub fn new(user: &[u8], schema: &[u8]) -> Self {
-        let user = XxHash64::oneshot(0, user);
-        Self {
-            user: User(user as u16),
-            seed: XxHash64::oneshot(user, schema),
-        }
-    }
-
-    fn shape(self, command: Command, text: &[u8]) -> Shape {
-        let hash = XxHash64::oneshot(self.seed, text) >> (u64::BITS - USER_SHIFT);
-        Shape {
-            id: ShapeId(u64::from(self.user.0) << USER_SHIFT | hash),
-            command,
-        }
-    }
-
-    fn statement(self, sql: &[u8], is_whole: bool) -> Shape {
-        let mut text = Text::new();
-        let command = text.read(sql);
-        let shape = self.shape(command, text.as_bytes());
-        if is_whole { shape } else { shape.with_more() }
-    }
+    pub opening: Opening,
 }
 
 impl Shape {
@@ -98,73 +83,201 @@ impl Shape {
         Self {
             id: ShapeId(self.id.0 ^ 1),
             command: Command::Locking,
+            ..self
         }
     }
+}
+
+/// A hash of an account's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct User(pub u64);
+
+impl User {
+    pub fn named(name: &[u8]) -> Self {
+        Self(XxHash64::oneshot(0, name))
+    }
+}
+
+/// Who sends a request, to which schema, and how.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    pub user: User,
+    seed: u64,
+    is_compressed: bool,
+}
+
+impl Scope {
+    pub fn new(user: &[u8], schema: &[u8], is_compressed: bool) -> Self {
+        let user = User::named(user);
+        Self {
+            user,
+            seed: XxHash64::oneshot(user.0, schema),
+            is_compressed,
+        }
+    }
+
+    fn id(self, text: &[u8]) -> ShapeId {
+        let hash = XxHash64::oneshot(self.seed, text) >> (u64::BITS - USER_SHIFT);
+        ShapeId(self.user.0 << USER_SHIFT | hash)
+    }
+
+    fn not_a_statement(self, command: Command, code: &[u8]) -> Reading {
+        let (id, opening) = (self.id(code), Opening::Exempt);
+        Reading {
+            shape: Shape {
+                id,
+                command,
+                opening,
+            },
+            statement_at: None,
+            is_last: false,
+        }
+    }
+
+    fn statement(self, sql: &[u8], is_whole: bool, text: &mut Text) -> Shape {
+        let (command, opening) = text.read(sql);
+        let shape = Shape {
+            id: self.id(text.as_bytes()),
+            command,
+            opening,
+        };
+        if is_whole {
+            shape
+        } else {
+            text.note_more();
+            shape.with_more()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub shape: Shape,
+    /// Where in the bytes the statement begins, if there is one. Its text is then in the `Scratch`.
+    pub statement_at: Option<usize>,
+    /// Nothing follows it, not even a goodbye.
+    pub is_last: bool,
+}
+
+/// The id in the reply to a prepare, compressed or not.
+pub fn prepared_id(mut reply: &[u8]) -> Option<u32> {
+    let id_in = |packets: &[u8]| match *packets {
+        [12 | 13, 0, 0, _, 0, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
+        _ => None,
+    };
+    id_in(reply)
+        .or_else(|| id_in(Frame::split_off(&mut reply, true, &mut Inflater::default())?.contents))
+}
+
+/// A thread's room for reading.
+#[derive(Default)]
+pub struct Scratch {
+    text: Text,
+    inflater: Inflater,
+}
+
+impl Scratch {
+    /// The last statement that was read, as an operator is shown it.
+    pub fn text(&self) -> String {
+        self.text.readable()
+    }
+}
+
+#[derive(Clone)]
+struct Prepared {
+    shape: Shape,
+    text: Arc<[u8]>,
 }
 
 /// Follows one connection's requests.
 #[derive(Default)]
 pub struct Reader {
-    prepared: BTreeMap<u32, Shape>,
-    last_prepared: Option<Shape>,
+    prepared: BTreeMap<u32, Prepared>,
+    last_prepared: Option<Prepared>,
     /// The request in hand is a prepare, whose reply will name the statement.
     awaits_id: bool,
 }
 
 impl Reader {
     /// `bytes` is what has arrived, or empty after a hang-up. `None` if it cannot be read.
-    pub fn read(&mut self, bytes: &[u8], scope: Scope) -> Option<Shape> {
+    pub fn read(&mut self, bytes: &[u8], scope: Scope, scratch: &mut Scratch) -> Option<Reading> {
         self.awaits_id = false;
-        let mut packets = Packets::new(&bytes[..bytes.len().min(MOST_READ)]);
-        let mut shape = bytes.is_empty().then(|| scope.shape(Command::Goodbye, &[]));
-        while let Some((packet, is_whole)) = packets.next() {
-            let statement = match packet {
-                Packet::Query(sql) => Some(scope.statement(sql, is_whole)),
-                Packet::Execute { id, is_bulk } => (self.statement(id))
-                    .map(|shape| if is_bulk { shape.with_more() } else { shape }),
-                Packet::Quit if shape.is_none() => Some(scope.shape(Command::Goodbye, &[])),
-                Packet::Unreadable => None,
-                // These cost little, and clients send the next command without waiting for them.
-                _ => {
-                    self.note(packet, is_whole, scope);
-                    shape = Some(scope.shape(Command::Control, &[packet.code()]));
-                    continue;
+        let Scratch { text, inflater } = scratch;
+        let bytes = &bytes[..bytes.len().min(MOST_READ)];
+        let goodbye = || scope.not_a_statement(Command::Goodbye, &[]);
+        let (mut reading, mut rest) = (bytes.is_empty().then(goodbye), bytes);
+        while !rest.is_empty() {
+            let frame_at = bytes.len() - rest.len();
+            let frame = Frame::split_off(&mut rest, scope.is_compressed, inflater)?;
+            let mut packets = Packets::new(frame.contents);
+            while let (at, Some((packet, is_whole))) = (packets.position(), packets.next()) {
+                let shape = match packet {
+                    Packet::Query(sql) => scope.statement(sql, is_whole, text),
+                    Packet::Execute { id, is_bulk } => self.execute(id, is_bulk, text)?,
+                    Packet::Quit if reading.is_none() => return Some(goodbye()),
+                    Packet::Unreadable => return None,
+                    // These cost little, and clients send the next command without waiting for them.
+                    _ => {
+                        self.note(packet, is_whole, scope, text);
+                        reading = Some(scope.not_a_statement(Command::Control, &[packet.code()]));
+                        continue;
+                    }
+                };
+                // Whatever follows runs in the same turn.
+                let is_last = packets.next().is_none() && rest.is_empty();
+                let mut shape = if is_last { shape } else { shape.with_more() };
+                if frame.is_indivisible && at > 0 {
+                    shape.opening = Opening::Exempt;
                 }
-            };
-            // Whatever follows runs in the same turn.
-            let is_last = packets.next().is_none();
-            return statement.map(|shape| if is_last { shape } else { shape.with_more() });
+                return Some(Reading {
+                    shape,
+                    statement_at: Some(frame_at + at),
+                    is_last,
+                });
+            }
         }
-        shape
+        reading
+    }
+
+    /// Whether what it has just read starts with a prepare.
+    pub fn awaits_id(&self) -> bool {
+        self.awaits_id
     }
 
     /// The request in hand has ended, with a reply that may have named a prepared statement.
     pub fn note_reply(&mut self, statement_id: Option<u32>) {
         let is_awaited = std::mem::take(&mut self.awaits_id);
-        if let (true, Some(id), Some(shape)) = (is_awaited, statement_id, self.last_prepared) {
-            self.prepared.insert(id, shape);
-            if self.prepared.len() > MOST_PREPARED {
-                self.prepared.pop_first();
-            }
+        if let (true, Some(id), Some(prepared)) = (is_awaited, statement_id, &self.last_prepared) {
+            self.remember(id, prepared.clone());
         }
     }
 
-    fn note(&mut self, packet: Packet, is_whole: bool, scope: Scope) {
+    fn remember(&mut self, id: u32, prepared: Prepared) {
+        self.prepared.insert(id, prepared);
+        if self.prepared.len() > MOST_PREPARED {
+            self.prepared.pop_first();
+        }
+    }
+
+    fn note(&mut self, packet: Packet, is_whole: bool, scope: Scope, text: &mut Text) {
         match packet {
             // Only the first reply is looked at.
             Packet::Prepare(sql) if !self.awaits_id => {
-                self.last_prepared = Some(scope.statement(sql, is_whole));
-                self.awaits_id = true;
+                let shape = scope.statement(sql, is_whole, text);
+                let text = text.shown().into();
+                (self.last_prepared, self.awaits_id) = (Some(Prepared { shape, text }), true);
             }
             Packet::Close(id) => _ = self.prepared.remove(&id),
             _ => {}
         }
     }
 
-    fn statement(&self, id: u32) -> Option<Shape> {
-        match id {
-            LAST_PREPARED => self.last_prepared,
-            _ => self.prepared.get(&id).copied(),
-        }
+    fn execute(&self, id: u32, is_bulk: bool, text: &mut Text) -> Option<Shape> {
+        let Prepared { shape, text: shown } = match id {
+            LAST_PREPARED => self.last_prepared.as_ref(),
+            _ => self.prepared.get(&id),
+        }?;
+        text.restore(shown);
+        Some(if is_bulk { shape.with_more() } else { *shape })
     }
 }

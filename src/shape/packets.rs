@@ -30,20 +30,18 @@ impl Packet<'_> {
 }
 
 pub struct Packets<'a> {
+    bytes: &'a [u8],
     rest: &'a [u8],
-    is_deflated: bool,
 }
 
 impl<'a> Packets<'a> {
-    /// A compressed connection's header is three bytes longer, and its short packets are not deflated.
     pub fn new(bytes: &'a [u8]) -> Self {
-        let (rest, is_deflated) = match bytes {
-            [a, b, c, _, x, y, z, payload @ ..] if length([*a, *b, *c]) == payload.len() => {
-                (payload, [*x, *y, *z] != [0; 3])
-            }
-            _ => (bytes, false),
-        };
-        Self { rest, is_deflated }
+        Self { bytes, rest: bytes }
+    }
+
+    /// Where the next one begins.
+    pub fn position(&self) -> usize {
+        self.bytes.len() - self.rest.len()
     }
 }
 
@@ -54,7 +52,7 @@ impl<'a> Iterator for Packets<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         match std::mem::take(&mut self.rest) {
             [] => None,
-            [a, b, c, 0, rest @ ..] if !self.is_deflated => {
+            [a, b, c, 0, rest @ ..] => {
                 let length = length([*a, *b, *c]);
                 let payload;
                 (payload, self.rest) = rest.split_at(length.min(rest.len()));
@@ -69,7 +67,7 @@ impl<'a> Iterator for Packets<'a> {
     }
 }
 
-fn length([low, middle, high]: [u8; 3]) -> usize {
+pub fn length([low, middle, high]: [u8; 3]) -> usize {
     u32::from_le_bytes([low, middle, high, 0]) as usize
 }
 

@@ -12,7 +12,15 @@ fn command(code: u8, body: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 fn read(bytes: &[u8]) -> Option<Shape> {
-    Reader::default().read(bytes, Scope::default())
+    read_in(Scope::default(), bytes).map(|reading| reading.shape)
+}
+
+fn read_in(scope: Scope, bytes: &[u8]) -> Option<Reading> {
+    Reader::default().read(bytes, scope, &mut Scratch::default())
+}
+
+fn compressed() -> Scope {
+    Scope::new(b"", b"", true)
 }
 
 fn shape(sql: &str) -> Shape {
@@ -20,7 +28,7 @@ fn shape(sql: &str) -> Shape {
 }
 
 fn text(sql: &[u8]) -> String {
-    let mut text = Text::new();
+    let mut text = Text::default();
     text.read(sql);
     String::from_utf8_lossy(text.as_bytes()).into()
 }
@@ -71,6 +79,7 @@ fn commands_are_recognised() {
             &[
                 "SET a = 1",
                 "SHOW PROCESSLIST",
+                "select @@version_comment limit 1",
                 "/*!40101 SET NAMES utf8 */",
             ],
         ),
@@ -79,7 +88,7 @@ fn commands_are_recognised() {
             &[
                 "BEGIN",
                 "(SELECT 1)",
-                "SELECT 'update', `update`",
+                "SELECT 'update', `update` FROM t",
                 "START TRANSACTION",
             ],
         ),
@@ -124,13 +133,13 @@ fn commands_are_recognised() {
 fn the_user_the_schema_and_an_unread_rest_make_another_shape() {
     let query = command(3, "DO 1");
     let id = |user: &str, schema: &str| {
-        let scope = Scope::new(user.as_bytes(), schema.as_bytes());
-        Reader::default().read(&query, scope).unwrap().id
+        let scope = Scope::new(user.as_bytes(), schema.as_bytes(), false);
+        read_in(scope, &query).unwrap().shape.id
     };
     assert_eq!(id("a", "x"), id("a", "x"));
     assert_ne!(id("a", "x"), id("a", "y"));
-    assert_eq!(id("a", "x").user(), id("a", "y").user());
-    assert_ne!(id("a", "x").user(), id("b", "x").user());
+    assert_eq!(id("a", "x").user_bits(), id("a", "y").user_bits());
+    assert_ne!(id("a", "x").user_bits(), id("b", "x").user_bits());
 
     let insert = |rows| shape(&format!("INSERT t VALUES (1){}", ",(1)".repeat(rows))).id;
     assert_eq!(insert(0), insert(100));
@@ -145,23 +154,50 @@ fn query_attributes_are_passed_over() {
     }
 }
 
+fn frame(payload: &[u8], inflated: usize) -> Vec<u8> {
+    let lengths = [payload.len(), inflated].map(|length| (length as u32).to_le_bytes());
+    [&lengths[0], &lengths[1][..3], payload].concat()
+}
+
 #[test]
-fn of_a_compressed_connection_only_short_packets_are_read() {
-    let frame = |inflated: u8, payload: &[u8]| {
-        [&[payload.len() as u8, 0, 0, 0, inflated, 0, 0], payload].concat()
+fn a_compressed_statement_has_its_shape_and_its_frames_place() {
+    let deflated = |packet: &[u8]| {
+        frame(
+            &miniz_oxide::deflate::compress_to_vec_zlib(packet, 6),
+            packet.len(),
+        )
     };
-    let commit = command(3, "COMMIT");
-    assert_eq!(read(&frame(0, &commit)), Some(shape("COMMIT")));
-    assert_eq!(read(&frame(3, &commit)), None);
+    let read = |bytes: &[u8]| read_in(compressed(), bytes).map(|it| (it.shape, it.statement_at));
+    let (query, close) = (command(3, "DO 1"), command(0x19, [7, 0, 0, 0]));
+    let shape = read_in(Scope::new(b"", b"", false), &query).unwrap().shape;
+    assert_eq!(read(&frame(&query, 0)), Some((shape, Some(0))));
+    assert_eq!(
+        read(&[frame(&close, 0), deflated(&query)].concat()),
+        Some((shape, Some(16)))
+    );
+    assert_eq!(read(&frame(b"\x28\xb5\x2f\xfd zstd", 99)), None);
+    // Refusing it would refuse the close too.
+    let together = read(&deflated(&[close, query].concat())).unwrap().0;
+    assert_eq!((together.id, together.opening), (shape.id, Opening::Exempt));
+    let huge = command(3, format!("DO 1{}", ",1".repeat(100_000)));
+    assert_eq!(read(&deflated(&huge)).unwrap().0.opening, Opening::Other);
+}
+
+#[test]
+fn what_starts_with_a_release_is_exempt() {
+    let pipelined = [command(3, "COMMIT"), command(3, "DO 1")].concat();
+    for bytes in [command(3, "COMMIT; DO 1"), pipelined, command(0x0e, "")] {
+        assert_eq!(read(&bytes).unwrap().opening, Opening::Exempt);
+    }
 }
 
 #[test]
 fn an_execute_has_the_shape_of_its_prepare_until_that_is_closed() {
     let (mut reader, expected) = (Reader::default(), shape("SELECT a FROM t WHERE b = 1"));
     let mut send = |packets: &[Vec<u8>], id| {
-        let shape = reader.read(&packets.concat(), Scope::default());
+        let shape = reader.read(&packets.concat(), Scope::default(), &mut Scratch::default());
         reader.note_reply(id);
-        shape
+        shape.map(|reading| reading.shape)
     };
     let prepare = || command(0x16, "SELECT a FROM t WHERE b = ?");
     let execute = |id: u32| command(0x17, id.to_le_bytes());
@@ -198,6 +234,8 @@ proptest! {
         count in 0..20_u8,
     ) {
         read(&bytes);
+        read_in(compressed(), &bytes);
+        read_in(compressed(), &frame(&[&[0x78, 0x9c], &bytes[..]].concat(), 100));
         read(&command(code, &bytes));
         read(&command(3, [&[count, 1], &bytes[..]].concat()));
     }

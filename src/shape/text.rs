@@ -1,6 +1,9 @@
 //! A statement's text without what varies between its executions, in one pass and on the stack.
 
-use super::{Command, MOST_READ};
+use super::{Command, MOST_READ, Opening};
+
+/// The most of a text that an operator is shown.
+pub const MOST_SHOWN: usize = 512;
 
 /// Rows that are nested deeper are not compared with their neighbours.
 const MOST_NESTED: usize = 16;
@@ -13,6 +16,20 @@ pub struct Text {
     /// Where the open parentheses are.
     open: [usize; MOST_NESTED],
     depth: usize,
+    /// How much may be shown, if that is not all.
+    cut_at: Option<usize>,
+}
+
+impl Default for Text {
+    fn default() -> Self {
+        Self {
+            bytes: [0; _],
+            len: 0,
+            open: [0; _],
+            depth: 0,
+            cut_at: None,
+        }
+    }
 }
 
 fn is_word(byte: u8) -> bool {
@@ -42,20 +59,48 @@ fn after_number(rest: &[u8]) -> &[u8] {
 }
 
 impl Text {
-    pub fn new() -> Self {
-        Self {
-            bytes: [0; _],
-            len: 0,
-            open: [0; _],
-            depth: 0,
-        }
-    }
-
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 
-    pub fn read(&mut self, mut sql: &[u8]) -> Command {
+    pub fn note_more(&mut self) {
+        self.cut_at.get_or_insert(self.len);
+    }
+
+    /// What may be shown. It ends with dots if there is more.
+    pub fn shown(&self) -> Vec<u8> {
+        let length = self
+            .len
+            .min(self.cut_at.unwrap_or(MOST_SHOWN))
+            .min(MOST_SHOWN - 3);
+        let is_all = length == self.len && self.cut_at.is_none();
+        [&self.bytes[..length], if is_all { b"" } else { b"..." }].concat()
+    }
+
+    /// Takes back what `shown` gave.
+    pub fn restore(&mut self, shown: &[u8]) {
+        self.bytes[..shown.len()].copy_from_slice(shown);
+        (self.len, self.cut_at) = (shown.len(), None);
+    }
+
+    /// With the spaces that people expect around keywords.
+    pub fn readable(&self) -> String {
+        let mut spaced = Vec::new();
+        for byte in self.shown() {
+            let last = spaced.last().copied().unwrap_or(b' ');
+            if (is_word(last) && b"?*@".contains(&byte))
+                || (b"?*),".contains(&last) && is_word(byte))
+            {
+                spaced.push(b' ');
+            }
+            spaced.push(byte);
+        }
+        let text = String::from_utf8_lossy(&spaced);
+        text[..text.floor_char_boundary(MOST_SHOWN)].into()
+    }
+
+    pub fn read(&mut self, mut sql: &[u8]) -> (Command, Opening) {
+        (self.len, self.depth, self.cut_at) = (0, 0, None);
         let (mut may_lock, mut has_ended) = (false, false);
         loop {
             let before = self.len;
@@ -78,7 +123,14 @@ impl Text {
                 }
                 [quote @ (b'\'' | b'"'), rest @ ..] => {
                     self.push_literal();
-                    after_quote(rest, *quote)
+                    let after = after_quote(rest, *quote);
+                    // Some modes and character sets end the string elsewhere, and what we then
+                    // take for words could be a literal.
+                    let string = &rest[..rest.len() - after.len()];
+                    if string.windows(2).any(|pair| pair == [b'\\', *quote]) {
+                        self.note_more();
+                    }
+                    after
                 }
                 [b'0'..=b'9', ..] => {
                     self.push_literal();
@@ -110,28 +162,34 @@ impl Text {
             };
             may_lock |= has_ended && self.len > before;
         }
-        if may_lock {
-            Command::Locking
-        } else {
-            self.command()
-        }
+        let (command, opening) = self.first_statement();
+        (if may_lock { Command::Locking } else { command }, opening)
     }
 
-    fn command(&self) -> Command {
+    fn first_statement(&self) -> (Command, Opening) {
+        use {Command::*, Opening::*};
         let words = self.as_bytes().split(|&byte| !is_word(byte));
         let mut words = words.filter(|word| !word.is_empty());
-        match (
-            words.next().unwrap_or_default(),
-            words.next().unwrap_or_default(),
-        ) {
+        let [first, second] = [(); 2].map(|()| words.next().unwrap_or_default());
+        // Health checks are like this, and what clients ask when they connect.
+        let mut is_constant = || {
+            second != b"from" && !self.as_bytes().contains(&b'(') && !words.any(|it| it == b"from")
+        };
+        match (first, second) {
             (b"commit" | b"rollback" | b"unlock" | b"kill", _)
-            | (b"xa", b"commit" | b"rollback") => Command::Release,
-            (b"set", b"statement") => Command::Locking,
-            (b"set" | b"show" | b"use", _) => Command::Control,
-            (b"select" | b"with" | b"do" | b"explain" | b"savepoint", _)
+            | (b"xa", b"commit" | b"rollback") => (Release, Exempt),
+            (b"set", b"statement") => (Locking, Other),
+            (b"set" | b"show" | b"use", _) => (Control, Exempt),
+            (b"select", _) if is_constant() => (Control, Exempt),
+            (b"select" | b"with", _) => (Read, Select),
+            (b"do" | b"explain" | b"savepoint", _)
             | (b"begin", b"" | b"work")
-            | (b"start", b"transaction") => Command::Read,
-            _ => Command::Locking,
+            | (b"start", b"transaction") => (Read, Other),
+            // A server would run these although refused, and XA ROLLBACK needs its XA END.
+            (b"prepare" | b"deallocate", _) | (b"alter", b"user") | (b"xa", b"end") => {
+                (Locking, Exempt)
+            }
+            _ => (Locking, Other),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Reads a list of accounts, each spelt as in GRANT, with commas or line breaks between them.
 
-const QUOTES: &[u8] = b"'\"`";
-const SEPARATORS: &[u8] = b",\n\r";
+pub const QUOTES: &[u8] = b"'\"`";
+pub const SEPARATORS: &[u8] = b",\n\r";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -17,7 +17,7 @@ pub struct Reading {
     pub complaints: Vec<String>,
 }
 
-type Cause = &'static str;
+pub type Cause = &'static str;
 
 pub fn read(text: &[u8]) -> Reading {
     let mut reading = read_accounts(text);
@@ -89,7 +89,7 @@ fn account(text: &mut &[u8]) -> Result<Entry, Cause> {
 }
 
 /// `None` unless the text starts with a quote.
-fn quoted(text: &mut &[u8]) -> Option<Result<Vec<u8>, Cause>> {
+pub fn quoted(text: &mut &[u8]) -> Option<Result<Vec<u8>, Cause>> {
     let (&quote, mut rest) = text.split_first().filter(|(it, _)| QUOTES.contains(it))?;
     let mut name = Vec::new();
     loop {
@@ -123,11 +123,11 @@ fn unless_empty(name: &[u8], cause: Cause) -> Result<Vec<u8>, Cause> {
     }
 }
 
-fn skip_blanks(text: &mut &[u8]) {
+pub fn skip_blanks(text: &mut &[u8]) {
     take_while(text, |byte| byte == b' ' || byte == b'\t');
 }
 
-fn take_while<'a>(text: &mut &'a [u8], belongs: impl Fn(u8) -> bool) -> &'a [u8] {
+pub fn take_while<'a>(text: &mut &'a [u8], belongs: impl Fn(u8) -> bool) -> &'a [u8] {
     let length = text.iter().take_while(|&&byte| belongs(byte)).count();
     let (taken, rest) = text.split_at(length);
     *text = rest;

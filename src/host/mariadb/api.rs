@@ -11,6 +11,10 @@ use crate::host::wire::{AllocatorNames, Dialect, Names};
 pub const COM_BINLOG_DUMP: c_int = 18;
 pub const OPTION_NOT_AUTOCOMMIT: i64 = 1 << 19;
 pub const OPTION_BEGIN: i64 = 1 << 20;
+/// Offsets in the public `NET`.
+pub const NET_STATUS: usize = 0x78;
+pub const NET_IS_COMPRESSED: usize = 0x84;
+pub const NET_HOOKS: usize = 0x2a0;
 /// States of an asynchronous commit.
 pub const SUSPENDED: i32 = 1;
 pub const RESUMED: i32 = 2;
@@ -37,6 +41,12 @@ pub const VIO: Dialect = Dialect {
         size_is_back: 2,
     },
     has_irrevocable_changes: c"thd_non_transactional_update",
+    expiry_flag: super::waiting::expiry_flag,
+    backdate: super::waiting::backdate,
+    statement_timeout: (
+        1969,
+        c"Query execution was interrupted (max_statement_time exceeded)",
+    ),
 };
 
 /// The server's `scheduler_functions`. It skips null callbacks, except `add_connection` and `resume`.

@@ -7,14 +7,12 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::api::*;
+use crate::host::dummy::{DUMMY_BYTES, Dummy, WORD, without_instrument};
+use crate::host::net::Net;
 use crate::host::symbols::{address, array, lookup};
 use crate::host::wire::Vio;
 use crate::host::{Thd, servers_status, text_at};
 use crate::pool::Priority;
-
-/// Several times the size of a real THD.
-const DUMMY_BYTES: usize = 128 * 1024;
-const WORD: usize = size_of::<usize>();
 
 thread_local! {
     /// What the last probe that the server called was given.
@@ -51,7 +49,8 @@ impl Layout {
                 .ok_or_else(|| differs("THD (scheduler data)"))?,
             async_state: find_async_state(api)
                 .ok_or_else(|| differs("THD (asynchronous commit)"))?,
-            priority: find_priority(api).ok_or_else(|| differs("thread_pool_priority"))?,
+            priority: find_variable::<u32>(api, c"thread_pool_priority")
+                .ok_or_else(|| differs("thread_pool_priority"))?,
             vio: find_vio(api).ok_or_else(|| differs("THD (socket)"))?,
             status: find_status(),
             schema: find_schema(),
@@ -63,7 +62,7 @@ impl Layout {
     /// Empty if there is none, or its place is not known.
     ///
     /// # Safety
-    /// The THD must be attached to the calling thread, and run nothing during `'a`.
+    /// The THD must be the caller's, and run nothing during `'a`.
     pub unsafe fn schema<'a>(&self, thd: Thd) -> &'a [u8] {
         // SAFETY: a field that only the session itself changes.
         self.schema
@@ -82,6 +81,18 @@ impl Layout {
     pub unsafe fn vio(&self, thd: Thd) -> Vio {
         // SAFETY: an aligned field that only the session itself changes.
         unsafe { *thd.byte_add(self.vio).cast() }
+    }
+
+    /// It starts with the `Vio`.
+    pub fn net(&self, thd: Thd) -> Net {
+        thd.wrapping_byte_add(self.vio)
+    }
+
+    /// # Safety
+    /// The THD must be the caller's.
+    pub unsafe fn is_compressed(&self, thd: Thd) -> bool {
+        // SAFETY: a field that only the login sets.
+        unsafe { *self.net(thd).byte_add(NET_IS_COMPRESSED).cast::<u8>() != 0 }
     }
 
     /// The session's block of status counters.
@@ -107,25 +118,6 @@ impl Layout {
             Connection::LOW => Priority::Low,
             _ => Priority::Auto,
         }
-    }
-}
-
-/// Zeroed memory, in which every mutex and condition is valid and every pointer null.
-struct Dummy(Box<[Cell<usize>]>);
-
-impl Dummy {
-    fn new() -> Self {
-        Self(vec![Cell::new(0); DUMMY_BYTES / WORD].into())
-    }
-
-    fn thd(&self) -> Thd {
-        self.0.as_ptr().cast_mut().cast()
-    }
-
-    fn int(&self, offset: usize) -> &Cell<i32> {
-        assert!(offset < DUMMY_BYTES && offset.is_multiple_of(4));
-        // SAFETY: aligned, within the block, and in cells either way.
-        unsafe { &*self.thd().byte_add(offset).cast() }
     }
 }
 
@@ -255,7 +247,6 @@ fn find_status() -> Option<usize> {
     in_thd.checked_sub(counter.value.addr())
 }
 
-/// On a thread of its own, since the server also tells performance_schema of the caller's new schema.
 fn find_schema() -> Option<usize> {
     let find = || {
         let (dummy, name) = (Dummy::new(), [c"schema".as_ptr() as usize, 6]);
@@ -268,19 +259,19 @@ fn find_schema() -> Option<usize> {
         let is_name = |words: &[Cell<usize>]| words.iter().map(Cell::get).eq(name);
         Some(WORD * dummy.0.windows(2).position(is_name)?)
     };
-    std::thread::Builder::new().spawn(find).ok()?.join().ok()?
+    without_instrument(find)
 }
 
-fn find_priority(api: &Api) -> Option<usize> {
-    let (dummy, name) = (Dummy::new(), c"thread_pool_priority");
+/// The offset of the session's value of a built-in variable.
+pub fn find_variable<T>(api: &Api, name: &CStr) -> Option<usize> {
+    let dummy = Dummy::new();
     // SAFETY: finding a built-in variable needs no THD, and its accessor only adds an offset.
     let value = unsafe {
         let variable =
             (api.find_variable)(null_mut(), name.as_ptr(), name.count_bytes(), true, false);
         (!variable.is_null()).then(|| (api.session_value)(variable, dummy.thd(), null()))?
     };
-    let offset = (value as usize).checked_sub(dummy.thd() as usize)?;
-    (offset < DUMMY_BYTES && offset.is_multiple_of(4)).then_some(offset)
+    dummy.offset_of(value.cast::<T>())
 }
 
 /// The handler raises an idle connection's priority, which shows where three fields lie.

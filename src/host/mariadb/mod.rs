@@ -1,11 +1,14 @@
 //! MariaDB: the plugin's declaration, and the scheduler table that takes the server's place.
 
 mod api;
+mod instrument;
 mod layout;
 mod login_thread;
 mod session;
 mod status;
 mod tables;
+mod thd_list;
+mod waiting;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::io;
@@ -95,7 +98,7 @@ impl Server for MariaDb {
 
     /// Each session brings the thread state that it needs.
     fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>) {
-        if kind != ThreadKind::Monitor {
+        if matches!(kind, ThreadKind::Worker | ThreadKind::Login) {
             self.api.threads_created.fetch_add(1, Relaxed);
         }
         body();
@@ -114,6 +117,7 @@ impl Server for MariaDb {
             Relaxed,
             Relaxed,
         );
+        LazyLock::force(&waiting::WAITING);
         self.shows_our_status.store(true, Relaxed);
         status::show_ours(&self.api);
         tables::show_ours();
@@ -197,9 +201,9 @@ fn follow_server_variables() -> Result<(), String> {
     Ok(())
 }
 
-pub fn declaration() -> Option<MariaDbPlugin> {
+pub fn declarations() -> Option<[MariaDbPlugin; 5]> {
     let version = super::version_to_declare(&FAMILY)?;
-    Some(MariaDbPlugin {
+    let pool = MariaDbPlugin {
         kind: DAEMON_PLUGIN,
         info: leak(version.descriptor()),
         name: super::NAME.as_ptr(),
@@ -214,7 +218,9 @@ pub fn declaration() -> Option<MariaDbPlugin> {
         // The lowest that a server loads by default.
         maturity: MATURITY_GAMMA,
         ..MariaDbPlugin::END
-    })
+    };
+    let [shapes, users, requests] = tables::own::declarations(&pool);
+    Some([pool, shapes, users, requests, MariaDbPlugin::END])
 }
 
 /// From a built-in plugin's declaration, because an operator can override `server_version`.

@@ -1,24 +1,27 @@
 //! One MariaDB client, shaped like a connection of the built-in pool so that the server's own
 //! `tp_callback` does the login, the commands and the closing.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 use std::sync::atomic::{
-    AtomicBool, AtomicU64,
+    AtomicBool, AtomicPtr, AtomicU64,
     Ordering::{Acquire, Relaxed},
 };
 
 use parking_lot::Mutex;
 
-use super::MariaDb;
 use super::api::*;
+use super::waiting::WAITING;
+use super::{MariaDb, instrument, thd_list};
 use crate::host::owner::Client;
 use crate::host::variables::session_priority;
-use crate::host::wire::{Wire, watch_login};
+use crate::host::wire::{Wire, has_hung_up, watch_login};
 use crate::host::{Thd, bytes_at, guard, with_pool};
 use crate::os::{forget_tls_errors, set_errno};
-use crate::pool::{Handle, Idle, Nanos, Outcome, Priority, SECOND, SessionView, Task};
+use crate::pool::{
+    Handle, Idle, Names, Nanos, Outcome, Priority, Refusal, SECOND, SessionView, Task, Timeouts,
+};
 use crate::shape::Scope;
 use crate::users::Account;
 
@@ -39,6 +42,7 @@ pub struct MariaDbSession {
     pub handle: Handle,
     socket: RawFd,
     id: u64,
+    instrument: AtomicPtr<c_void>,
     timeout: AtomicU64,
     /// A command that suspends makes no callback, and so leaves none.
     outcome: Mutex<Option<Outcome>>,
@@ -59,6 +63,7 @@ impl MariaDbSession {
             socket: unsafe { (*connect).socket },
             // SAFETY: as above.
             id: unsafe { (*connect).id },
+            instrument: AtomicPtr::default(),
             timeout: AtomicU64::new(0),
             outcome: Mutex::new(None),
             is_resumed: AtomicBool::new(false),
@@ -80,6 +85,10 @@ impl MariaDbSession {
         }
     }
 
+    fn thd(&self) -> Thd {
+        self.connection.thd.load(Relaxed)
+    }
+
     fn as_connection(&self) -> *const Connection {
         (&raw const *self).cast()
     }
@@ -97,7 +106,7 @@ impl MariaDbSession {
     /// The calling thread must just have logged the session in.
     unsafe fn connect_wire(&self) {
         let MariaDb { api, layout, .. } = self.server;
-        let (thd, handle) = (self.connection.thd.load(Relaxed), self.handle.clone());
+        let (thd, handle) = (self.thd(), self.handle.clone());
         // SAFETY: the caller's promise.
         unsafe {
             self.wire
@@ -132,7 +141,7 @@ impl MariaDbSession {
                     || (api.has_explicit_locks)((api.mdl_context)(thd)),
                 priority,
                 tickets,
-                scope: Scope::new(user, layout.schema(thd)),
+                scope: Scope::new(user, layout.schema(thd), layout.is_compressed(thd)),
                 ..Idle::default()
             }
         }
@@ -160,7 +169,7 @@ impl Client for MariaDbSession {
             Task::Expire => unsafe { (api.time_out)(self.as_connection()) },
             // SAFETY: the caller's promise.
             Task::Request if self.wire.is_due_for_rehearsal() => unsafe {
-                self.read_ahead(true, &mut |_| {})
+                self.read_ahead(true, &mut |_| false)
             },
             Task::Request => {}
         }
@@ -178,7 +187,11 @@ impl Client for MariaDbSession {
         outcome
     }
 
-    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
+        // SAFETY: the caller's promise.
+        WAITING
+            .as_ref()
+            .inspect(|it| unsafe { it.forget_cancel(&self.server.api, self.thd()) });
         self.wire
             .while_open(|| self.wire.read_ahead(self.socket, may_keep_reply, look));
     }
@@ -189,6 +202,37 @@ impl Client for MariaDbSession {
                 arm(self.socket);
             }
         });
+    }
+
+    unsafe fn show_waiting(&self, waited: Nanos) -> Timeouts {
+        let (thd, instrument) = (self.thd(), self.instrument.load(Relaxed));
+        let net = self.server.layout.net(thd);
+        self.wire.note_wait(waited);
+        // SAFETY: the caller's promise.
+        (WAITING.as_ref()).map_or_else(Timeouts::default, |it| unsafe {
+            it.show(net, thd, instrument, waited)
+        })
+    }
+
+    unsafe fn is_cancelled(&self) -> bool {
+        // SAFETY: the caller's promise.
+        (WAITING.as_ref())
+            .is_some_and(|it| unsafe { it.is_cancelled(&self.server.api, self.thd()) })
+    }
+
+    unsafe fn refuse(&self, refusal: Refusal, statement_at: usize) -> bool {
+        self.wire.refuse(refusal, statement_at)
+    }
+
+    unsafe fn names(&self) -> Names {
+        let (MariaDb { api, layout, .. }, thd, mut length) = (self.server, self.thd(), 0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            Names::new(
+                bytes_at((api.account_name)(thd, &mut length), length),
+                layout.schema(thd),
+            )
+        }
     }
 
     fn take_resume(&self) -> bool {
@@ -205,6 +249,21 @@ impl SessionView for MariaDbSession {
 
     fn id(&self) -> u64 {
         self.id
+    }
+
+    fn has_hung_up(&self) -> bool {
+        // SAFETY: a watched socket is open meanwhile.
+        self.wire.is_watched()
+            && self.wire.while_open(|| unsafe { has_hung_up(self.socket) }) == Some(true)
+    }
+
+    fn interrupt(&self) {
+        // SAFETY: the list keeps each THD alive, as it does for KILL.
+        thd_list::for_each(|thd| unsafe {
+            if self.server.layout.connection(thd) == self.as_connection() {
+                WAITING.as_ref().inspect(|waiting| waiting.interrupt(thd));
+            }
+        });
     }
 }
 
@@ -234,11 +293,12 @@ unsafe extern "C" fn start_io(connection: *const Connection) -> c_int {
     // SAFETY: a virtual call, made while the THD is still attached.
     let noted = guard(|| unsafe {
         let session = session(connection);
-        let (api, thd) = (&session.server.api, session.connection.thd.load(Relaxed));
+        let (api, thd) = (&session.server.api, session.thd());
         // `tp_callback` leaves this until the next command, and an UNINSTALL waits for it.
         if (api.must_release_audit)(thd) {
             (api.release_audit)(thd);
         }
+        session.instrument.store(instrument::current(), Relaxed);
         let idle = session.describe_idle(thd);
         *session.outcome.lock() = Some(Outcome::Idle(idle));
     });

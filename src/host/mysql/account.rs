@@ -50,7 +50,7 @@ struct Context<'a> {
 
 impl<'a> Context<'a> {
     /// # Safety
-    /// The THD must be attached to the calling thread, and run no command, for `'a`.
+    /// The THD must be the caller's, and run no command, for `'a`.
     unsafe fn of(api: &'a Api, thd: Thd) -> Option<Self> {
         let mut context = null_mut();
         // SAFETY: the caller's promise.

@@ -32,6 +32,12 @@ pub const VIO: Dialect = Dialect {
         size_is_back: 3,
     },
     has_irrevocable_changes: c"_Z28thd_non_transactional_updatePK3THD",
+    expiry_flag: super::waiting::expiry_flag,
+    backdate: super::waiting::backdate,
+    statement_timeout: (
+        3024,
+        c"Query execution was interrupted, maximum statement execution time exceeded",
+    ),
 };
 
 pub const KILL_CONNECTION: c_int = 1053;

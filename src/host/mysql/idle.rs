@@ -1,15 +1,13 @@
 //! performance_schema's `idle` wait, for the time that a session is parked.
 //!
 //! The server begins it when it starts to read a command, which in a pool is after the wait. We
-//! call its hook when we park the session, and have it skip the call at the next read.
-
-use std::ffi::c_void;
+//! call its hook when we park the session, and have it skip the call at the next read. Likewise
+//! we end the wait when a request is shown as waiting, which starts the statement's timer.
 
 use super::SERVER;
+use super::waiting::WAITING;
 use crate::host::Thd;
-
-type Net = *mut c_void;
-type Begin = unsafe extern "C" fn(Net, Thd, length: usize);
+use crate::host::net::{After, Before, Hooks, Net};
 
 /// The offset of the pointer to the hooks in the public `NET`.
 const NET_HOOKS: usize = 0x290;
@@ -17,20 +15,13 @@ const NET_HOOKS: usize = 0x290;
 const WAIT_TO_FLAG: usize = 6;
 const WORD: usize = size_of::<usize>();
 
-/// The start of the public `NET_SERVER`: what the server calls around reading a packet's header.
-#[repr(C)]
-struct Hooks {
-    begin: Option<Begin>,
-    end: Option<unsafe extern "C" fn(Net, Thd, length: usize, has_failed: bool)>,
-    thd: Thd,
-}
-
 pub struct IdleWait {
     /// Offsets in a THD.
     net: usize,
     hooks: usize,
     flag: usize,
-    servers_begin: Begin,
+    servers_begin: Before,
+    servers_end: After,
 }
 
 impl IdleWait {
@@ -45,13 +36,14 @@ impl IdleWait {
         fits(hooks, size_of::<Hooks>()).then_some(())?;
         // SAFETY: inside the THD, and any bytes are valid for these fields.
         let found = unsafe { &*thd.byte_add(hooks).cast::<Hooks>() };
-        let servers_begin = found.begin.filter(|_| found.thd == thd)?;
+        let servers_begin = found.before.filter(|_| found.thd == thd)?;
         Some(Self {
             net,
             hooks,
             // SAFETY: hooks that point back at the THD are the server's.
             flag: unsafe { find_flag(servers_begin, size) }?,
             servers_begin,
+            servers_end: found.after?,
         })
     }
 
@@ -63,7 +55,18 @@ impl IdleWait {
             self.set_flag(thd, true);
             (self.servers_begin)(thd.byte_add(self.net), thd, 0);
             self.set_flag(thd, false);
-            (*self.hooks(thd)).begin = Some(skip_once);
+            (*self.hooks(thd)).before = Some(skip_once);
+        }
+    }
+
+    /// # Safety
+    /// As for `begin`, which must have been called.
+    pub unsafe fn end_early(&self, thd: Thd) {
+        // SAFETY: the call that follows a read. It clears the flag.
+        unsafe {
+            self.set_flag(thd, true);
+            (self.servers_end)(thd.byte_add(self.net), thd, 0, false);
+            (*self.hooks(thd)).after = Some(skip_end_once);
         }
     }
 
@@ -74,11 +77,15 @@ impl IdleWait {
     pub unsafe fn abandon(&self, thd: Thd) {
         // SAFETY: the call that follows a failed read. It clears the flag.
         unsafe {
-            let Hooks { begin, end, .. } = *self.hooks(thd);
+            let Hooks {
+                before: begin,
+                after: end,
+                ..
+            } = *self.hooks(thd);
             if let (Some(begin), Some(end)) = (begin, end)
-                && std::ptr::fn_addr_eq(begin, skip_once as Begin)
+                && std::ptr::fn_addr_eq(begin, skip_once as Before)
             {
-                (*self.hooks(thd)).begin = Some(self.servers_begin);
+                (*self.hooks(thd)).before = Some(self.servers_begin);
                 self.set_flag(thd, true);
                 end(thd.byte_add(self.net), thd, 0, true);
             }
@@ -98,11 +105,23 @@ impl IdleWait {
 }
 
 /// Only once, so that each end of a wait has exactly one beginning.
-unsafe extern "C" fn skip_once(_: Net, thd: Thd, _: usize) {
+unsafe extern "C-unwind" fn skip_once(_: Net, thd: Thd, _: usize) {
     let layout = SERVER.get().and_then(|server| server.layout.get());
     if let Some(wait) = layout.and_then(|layout| layout.idle_wait.as_ref()) {
         // SAFETY: the server calls this on the session's own thread.
-        unsafe { (*wait.hooks(thd)).begin = Some(wait.servers_begin) };
+        unsafe { (*wait.hooks(thd)).before = Some(wait.servers_begin) };
+    }
+}
+
+unsafe extern "C-unwind" fn skip_end_once(_: Net, thd: Thd, _: usize, _: bool) {
+    let layout = SERVER.get().and_then(|server| server.layout.get());
+    if let Some(wait) = layout.and_then(|layout| layout.idle_wait.as_ref()) {
+        // SAFETY: the server calls this on the session's own thread.
+        unsafe {
+            (*wait.hooks(thd)).after = Some(wait.servers_end);
+            wait.set_flag(thd, false);
+            WAITING.as_ref().inspect(|waiting| waiting.end_stage(thd));
+        }
     }
 }
 
@@ -110,7 +129,7 @@ unsafe extern "C" fn skip_once(_: Net, thd: Thd, _: usize) {
 ///
 /// # Safety
 /// `begin` must be the server's hook, and no instrument current.
-unsafe fn find_flag(begin: Begin, size: usize) -> Option<usize> {
+unsafe fn find_flag(begin: Before, size: usize) -> Option<usize> {
     // With a low byte of zero, or it would be taken for the flag.
     const UNTOUCHED: usize = usize::MAX << 8;
     // The hook looks at the socket's instrument, near the start of the `NET`'s `Vio`.

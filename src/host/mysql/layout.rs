@@ -11,6 +11,7 @@ use super::api::{Api, Text};
 use super::idle::IdleWait;
 use super::memory::MemoryCounter;
 use crate::host::log::{self, Level};
+use crate::host::net::{NET_READING, NET_SEQUENCE, NET_SOCKET, NET_UNREAD};
 use crate::host::symbols::lookup;
 use crate::host::wire::Vio;
 use crate::host::{Thd, text_at};
@@ -26,12 +27,7 @@ const MDL_SEED: usize = 0x158;
 /// More than any series has; an unknown one matches no lock.
 const MDL_NAMESPACES: i32 = 20;
 
-/// Offsets in the public `NET`: its socket, the bytes unpacked but not yet read, the number of
-/// the next packet, and a flag.
-const NET_SOCKET: usize = 0x28;
-const NET_UNREAD: usize = 0x30;
-const NET_SEQUENCE: usize = 0x60;
-const NET_READING: usize = 0x80;
+const NET_IS_COMPRESSED: usize = 0x82;
 
 type SetSchema = unsafe extern "C" fn(Thd, &Text) -> bool;
 type StatusOf = unsafe extern "C" fn(Thd, is_aggregated: *mut bool) -> *const c_void;
@@ -176,6 +172,14 @@ impl Layout {
             .is_some_and(|net| unsafe { *thd.byte_add(net + NET_UNREAD).cast::<usize>() } != 0)
     }
 
+    /// # Safety
+    /// The THD must be the caller's.
+    pub unsafe fn is_compressed(&self, thd: Thd) -> bool {
+        // SAFETY: a field that only the login sets.
+        (self.net)
+            .is_some_and(|net| unsafe { *thd.byte_add(net + NET_IS_COMPRESSED).cast::<u8>() } != 0)
+    }
+
     /// Null if it is not known.
     ///
     /// # Safety
@@ -199,7 +203,7 @@ impl Layout {
     /// Empty if there is none, or its place is not known.
     ///
     /// # Safety
-    /// The THD must be attached to the calling thread, and run nothing during `'a`.
+    /// The THD must be the caller's, and run nothing during `'a`.
     pub unsafe fn schema<'a>(&self, thd: Thd) -> &'a [u8] {
         // SAFETY: a field that only the session itself changes.
         self.schema

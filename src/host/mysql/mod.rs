@@ -5,9 +5,11 @@ mod api;
 mod idle;
 mod layout;
 mod memory;
+mod running;
 mod session;
 mod tables;
 mod thread;
+mod waiting;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::NonNull;
@@ -80,6 +82,8 @@ impl Server for MySql {
     /// The handler is set once and never reset: that would take the kill callback from the
     /// sessions that are still pooled, and free the handler under the accepting thread.
     fn take_over(&'static self) {
+        LazyLock::force(&waiting::WAITING);
+        running::count_waiters();
         if self.api.event_functions.load(Relaxed).is_null() {
             // SAFETY: both tables are static, and the library is never unloaded.
             unsafe { (self.api.set_handler)(&HANDLER, &EVENTS) };

@@ -17,12 +17,15 @@ use super::api::*;
 use super::idle::IdleWait;
 use super::layout::Layout;
 use super::thread::resource_group::Binding;
+use super::waiting::WAITING;
 use super::{MySql, thread};
 use crate::host::Thd;
 use crate::host::owner::Client;
-use crate::host::wire::{Wire, watch_login};
+use crate::host::wire::{Wire, has_hung_up, watch_login};
 use crate::os::{forget_tls_errors, set_errno};
-use crate::pool::{Handle, Idle, Outcome, SECOND, SessionView, Task};
+use crate::pool::{
+    Handle, Idle, Names, Nanos, Outcome, Refusal, SECOND, SessionView, Task, Timeouts,
+};
 use crate::shape::Scope;
 
 #[derive(Clone, Copy)]
@@ -64,7 +67,7 @@ impl Client for MySqlSession {
     unsafe fn serve(&self, task: Task) -> Outcome {
         if task == Task::Request && self.wire.is_due_for_rehearsal() {
             // SAFETY: the caller's promise.
-            unsafe { self.read_ahead(true, &mut |_| {}) };
+            unsafe { self.read_ahead(true, &mut |_| false) };
         }
         forget_tls_errors();
         set_errno(0);
@@ -85,9 +88,14 @@ impl Client for MySqlSession {
         self.wire.serve(|| self.attach(objects).run_commands())
     }
 
-    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
         // SAFETY: the caller's promise.
-        unsafe { self.with_socket(|socket| self.wire.read_ahead(socket, may_keep_reply, look)) };
+        unsafe {
+            if let Some((waiting, open)) = WAITING.as_ref().zip(self.objects()) {
+                waiting.forget_cancel(open.thd);
+            }
+            self.with_socket(|socket| self.wire.read_ahead(socket, may_keep_reply, look));
+        }
     }
 
     unsafe fn park(&self, arm: &mut dyn FnMut(RawFd)) {
@@ -98,6 +106,46 @@ impl Client for MySqlSession {
         };
         // SAFETY: the caller's promise.
         unsafe { self.with_socket(send_and_arm) };
+    }
+
+    unsafe fn show_waiting(&self, waited: Nanos) -> Timeouts {
+        let Some((waiting, Objects { thd, psi })) = WAITING.as_ref().zip(self.objects()) else {
+            return Timeouts::default();
+        };
+        let MySql { api, layout } = self.server;
+        self.wire.note_wait(waited);
+        // SAFETY: the caller's promise.
+        unsafe {
+            thread::set_instrument(api, psi);
+            if let Some(idle) = layout.get().and_then(|layout| layout.idle_wait.as_ref()) {
+                idle.end_early(thd);
+            }
+            let timeouts = waiting.show(api, thd);
+            thread::set_instrument(api, null_mut());
+            timeouts
+        }
+    }
+
+    unsafe fn is_cancelled(&self) -> bool {
+        // SAFETY: the caller's promise.
+        (WAITING.as_ref().zip(self.objects()))
+            .is_some_and(|(it, open)| unsafe { it.is_cancelled(open.thd) })
+    }
+
+    unsafe fn refuse(&self, refusal: Refusal, statement_at: usize) -> bool {
+        self.wire.refuse(refusal, statement_at)
+    }
+
+    unsafe fn names(&self) -> Names {
+        let MySql { api, layout } = self.server;
+        // SAFETY: the caller's promise.
+        let names = |Objects { thd, .. }| unsafe {
+            Names::new(
+                user_name(api, thd),
+                layout.get().map_or(&[], |it| it.schema(thd)),
+            )
+        };
+        self.objects().map(names).unwrap_or_default()
     }
 }
 
@@ -110,6 +158,26 @@ impl SessionView for MySqlSession {
 
     fn id(&self) -> u64 {
         self.id.load(Relaxed)
+    }
+
+    fn has_hung_up(&self) -> bool {
+        let mut has_gone = false;
+        if let Stage::Open(Objects { thd, .. }) = *self.stage.lock() {
+            // SAFETY: the lock keeps the THD alive, and `while_open` its socket open.
+            unsafe {
+                while_open(&self.server.api, thd, |socket| {
+                    has_gone = has_hung_up(socket)
+                })
+            };
+        }
+        has_gone
+    }
+
+    fn interrupt(&self) {
+        if let (Stage::Open(Objects { thd, .. }), Some(waiting)) = (*self.stage.lock(), &*WAITING) {
+            // SAFETY: the lock keeps the THD alive, and `while_open` holds its data mutex.
+            unsafe { while_open(&self.server.api, thd, |_| waiting.interrupt(thd)) };
+        }
     }
 }
 
@@ -128,11 +196,17 @@ impl MySqlSession {
         }
     }
 
+    fn objects(&self) -> Option<Objects> {
+        match *self.stage.lock() {
+            Stage::Open(objects) => Some(objects),
+            _ => None,
+        }
+    }
+
     /// # Safety
     /// The caller must be the session's owner.
     unsafe fn with_socket(&self, action: impl FnOnce(RawFd)) {
-        let stage = *self.stage.lock();
-        if let Stage::Open(Objects { thd, .. }) = stage {
+        if let Some(Objects { thd, .. }) = self.objects() {
             // SAFETY: only the owner frees the THD.
             unsafe { while_open(&self.server.api, thd, action) };
         }
@@ -357,7 +431,11 @@ impl Attached<'_> {
                     || layout.is_some_and(|layout| layout.has_metadata_locks(api, thd)),
                 priority,
                 tickets,
-                scope: Scope::new(user, layout.map_or(&[], |layout| layout.schema(thd))),
+                scope: Scope::new(
+                    user,
+                    layout.map_or(&[], |layout| layout.schema(thd)),
+                    layout.is_some_and(|it| it.is_compressed(thd)),
+                ),
                 ..Idle::default()
             };
             (api.set_reading)(thd, 1);

@@ -24,7 +24,7 @@ pub fn run(api: &Api, kind: ThreadKind, body: Box<dyn FnOnce()>) {
     // SAFETY: a new thread. In a release build `thread_init` has nothing that can fail.
     unsafe {
         (api.thread_init)();
-        if kind != ThreadKind::Monitor {
+        if matches!(kind, ThreadKind::Worker | ThreadKind::Login) {
             (api.count_thread_created)();
         }
         body();

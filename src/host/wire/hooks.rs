@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::ptr::null;
 
 use super::vio::{Functions, Socket, Vio};
-use super::{ORIGINALS, Wire, closing};
+use super::{ORIGINALS, Wire, closing, refusal};
 use crate::host::{bytes_at, guard};
 
 thread_local! {
@@ -25,13 +25,18 @@ impl Lent {
     }
 
     pub fn end(self, socket: Option<&Socket>) {
-        socket.inspect(|socket| socket.point_to(socket.original));
+        if let Some(socket) = socket {
+            socket.point_to(socket.original);
+            // SAFETY: a session that has its socket is open.
+            unsafe { refusal::end() };
+        }
     }
 }
 
 impl Drop for Lent {
     fn drop(&mut self) {
         CURRENT.set(null());
+        refusal::forget();
     }
 }
 

@@ -1,9 +1,11 @@
 //! Lets the pool read a request before the server runs it, and send the reply afterwards.
 
 mod allocation;
+mod buffer;
 mod closing;
 mod hooks;
 mod packets;
+mod refusal;
 mod rehearsal;
 mod tally;
 mod tls;
@@ -12,18 +14,26 @@ mod vio;
 use std::ffi::c_void;
 use std::io;
 use std::mem::{MaybeUninit, take};
-use std::os::fd::RawFd;
-use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::atomic::{
+    AtomicPtr,
+    Ordering::{Relaxed, SeqCst},
+    fence,
+};
 use std::sync::{Arc, Once, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 
 use super::Thd;
 use super::log::{self, Level};
 use crate::os::set_errno;
-use crate::pool::{Idle, Outcome};
+use crate::pool::{Idle, Nanos, Outcome, Refusal};
 use crate::shape;
 pub use allocation::AllocatorNames;
+use buffer::Buffer;
 use closing::Watch;
 use hooks::Lent;
 use tally::{Counts, Tally};
@@ -44,29 +54,54 @@ enum Stuck {
     ForGood,
 }
 
+/// Whether the client has closed its socket and left nothing in it.
+///
+/// # Safety
+/// The socket must stay open meanwhile.
+pub unsafe fn has_hung_up(socket: RawFd) -> bool {
+    // SAFETY: the caller's promise.
+    let socket = unsafe { BorrowedFd::borrow_raw(socket) };
+    let peeked = recv(socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    matches!(peeked, Ok((_, 0)) | Err(Errno::CONNRESET))
+}
+
 /// One session's. Only the session's owner uses it.
 #[derive(Default)]
 pub struct Wire {
     /// Unset until the login, and for good if we do not know its kind.
     socket: OnceLock<Socket>,
+    thd: AtomicPtr<c_void>,
     /// Without it no reply is held.
     tally: OnceLock<Tally>,
     watch: OnceLock<Arc<Watch>>,
     buffers: Mutex<Buffers>,
 }
 
+/// That of a request that has been shown as waiting, until its reply begins.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Wait {
+    #[default]
+    Untold,
+    Since(Instant),
+    Lasted(Duration),
+}
+
 /// Empty, and so without memory, while the session is parked.
 #[derive(Default)]
 struct Buffers {
-    input: Vec<u8>,
+    input: Buffer,
     input_taken: usize,
+    /// Begins when the server has read more than so many further bytes.
+    refusal: Option<(Refusal, u16)>,
+    wait: Wait,
     /// The input starts with a statement whose reply the pool can wait for.
     may_hold: bool,
-    /// What the first write named, once there has been one.
-    statement_id: Option<Option<u32>>,
+    /// The first write is the reply to a prepare.
+    awaits_id: bool,
+    statement_id: Option<u32>,
     /// From before the statement with which the input starts, until its reply begins.
     counts: Option<Counts>,
-    reply: Vec<u8>,
+    reply: Buffer,
     /// How the request ended whose reply that is.
     idle: Option<Idle>,
     /// Some bytes are lost, so the server must close the session.
@@ -81,7 +116,13 @@ impl Buffers {
     }
 
     fn are_in_use(&self) -> bool {
-        !self.input.is_empty() || !self.reply.is_empty() || self.is_broken || self.has_timed_out
+        !self.input.is_empty()
+            || !self.reply.is_empty()
+            || self.is_broken
+            || self.has_timed_out
+            || self.wait != Wait::Untold
+            || self.refusal.is_some()
+            || self.awaits_id
     }
 }
 
@@ -97,6 +138,7 @@ impl Wire {
         status: Option<*const c_void>,
         dialect: &'static Dialect,
     ) {
+        self.thd.store(thd, Relaxed);
         let originals = ORIGINALS.get_or_init(|| Originals::resolve(dialect));
         // SAFETY: the caller's promise.
         unsafe {
@@ -136,6 +178,10 @@ impl Wire {
         }
     }
 
+    pub fn is_watched(&self) -> bool {
+        self.watch.get().is_some()
+    }
+
     /// Runs `action` unless a watched socket has been closed, and puts off its closing meanwhile.
     pub fn while_open<R>(&self, action: impl FnOnce() -> R) -> Option<R> {
         match self.watch.get() {
@@ -157,21 +203,48 @@ impl Wire {
     }
 
     /// As `Session::read_ahead`.
-    pub fn read_ahead(&self, descriptor: RawFd, may_hold: bool, look: &mut dyn FnMut(&[u8])) {
-        let Some(socket) = self.socket.get().filter(|it| !it.is_instrumented()) else {
+    pub fn read_ahead(
+        &self,
+        descriptor: RawFd,
+        may_hold: bool,
+        look: &mut dyn FnMut(&[u8]) -> bool,
+    ) {
+        let Some(socket) = self.socket.get() else {
             return;
         };
         // The server reads the rest of a longer request itself.
         let mut space = [MaybeUninit::uninit(); shape::MOST_READ];
-        let received = socket.receive(descriptor, &mut space);
-        let bytes = received.unwrap_or_default();
+        // performance_schema would miss the bytes that we took.
+        let (received, is_taken) = match socket.is_instrumented() {
+            true => (socket.peek(descriptor, &mut space), false),
+            false => (socket.receive(descriptor, &mut space), true),
+        };
+        let bytes = received.ok().filter(|_| is_taken).unwrap_or_default();
         *self.buffers.lock() = Buffers {
-            input: bytes.to_vec(),
+            input: Buffer::of(bytes),
             may_hold: (may_hold || rehearsal::is_on()) && packets::is_statement(bytes),
+            awaits_id: received.is_ok_and(look),
             is_broken: received == Err(Stuck::ForGood),
             ..Buffers::default()
         };
-        received.into_iter().for_each(look);
+    }
+
+    /// Has the slow log count the wait of the next request.
+    pub fn note_wait(&self, waited: Nanos) {
+        let arrival = Instant::now().checked_sub(Duration::from_nanos(waited));
+        self.buffers.lock().wait = arrival.map_or(Wait::Untold, Wait::Since);
+    }
+
+    /// As `Session::refuse`.
+    pub fn refuse(&self, refusal: Refusal, statement_at: usize) -> bool {
+        let is_possible = self.expiry_flag().is_some() && refusal::is_possible();
+        self.buffers.lock().refusal = is_possible.then_some((refusal, statement_at as u16));
+        is_possible
+    }
+
+    fn expiry_flag(&self) -> Option<*mut bool> {
+        // SAFETY: only the owner of an open session uses its wire.
+        unsafe { (self.socket.get()?.dialect.expiry_flag)(self.thd.load(Relaxed)) }
     }
 
     /// Returns whether nothing is left to send. `serve` sees to any rest, and to errors.
@@ -179,7 +252,7 @@ impl Wire {
         let buffers = &mut *self.buffers.lock();
         if let Some(socket) = self.socket.get().filter(|_| !buffers.reply.is_empty()) {
             match socket.send(descriptor, &buffers.reply) {
-                Ok(sent) => buffers.reply = buffers.reply[sent..].to_vec(),
+                Ok(sent) => buffers.reply = Buffer::of(&buffers.reply[sent..]),
                 Err(stuck) => buffers.is_broken = stuck == Stuck::ForGood,
             }
         }
@@ -192,6 +265,9 @@ impl Wire {
         let (has_reply, idle) = (!buffers.reply.is_empty(), buffers.idle);
         let is_buffered = buffers.are_in_use();
         let may_hold = take(&mut buffers.may_hold);
+        if let Wait::Since(arrival) = buffers.wait {
+            buffers.wait = Wait::Lasted(arrival.elapsed());
+        }
         buffers.counts = self.tally.get().filter(|_| may_hold).map(Tally::counts);
         drop(buffers);
         let Some(socket) = self.socket.get().filter(|_| is_buffered) else {
@@ -209,10 +285,10 @@ impl Wire {
                 return outcome;
             };
             let buffers = &mut *self.buffers.lock();
-            if buffers.unread().is_empty() && !buffers.is_broken {
+            if buffers.unread().is_empty() && !buffers.is_broken && buffers.refusal.is_none() {
                 lent.end(Some(socket));
                 let reply = take(&mut buffers.reply);
-                let (has_reply, statement_id) = (!reply.is_empty(), buffers.statement_id.flatten());
+                let (has_reply, statement_id) = (!reply.is_empty(), buffers.statement_id);
                 *buffers = Buffers {
                     reply,
                     idle: Some(idle),
@@ -258,6 +334,17 @@ impl Wire {
     fn read(&self, space: &mut [MaybeUninit<u8>]) -> Option<isize> {
         let mut buffers = self.buffers.lock();
         let length = buffers.unread().len().min(space.len());
+        // The server reads no further than the command in hand, so it has run those before.
+        if let Some((refusal, at)) = buffers.refusal.take() {
+            let rest = usize::from(at).checked_sub(space.len());
+            buffers.refusal = rest.map(|rest| (refusal, rest as u16));
+            if let (None, Some(flag), Some(socket)) = (rest, self.expiry_flag(), self.socket.get())
+            {
+                let error = refusal::error_for(refusal, socket.dialect.statement_timeout);
+                // SAFETY: `Lent` ends it, if the reply does not.
+                unsafe { refusal::begin(flag, error) };
+            }
+        }
         if length > 0 && !buffers.is_broken {
             space[..length].write_copy_of_slice(&buffers.unread()[..length]);
             buffers.input_taken += length;
@@ -280,9 +367,18 @@ impl Wire {
     /// `None` leaves the write to the server.
     fn write(&self, bytes: &[u8]) -> Option<isize> {
         let mut buffers = self.buffers.lock();
-        buffers
-            .statement_id
-            .get_or_insert_with(|| packets::prepared_id(bytes));
+        // SAFETY: the server is writing a reply of this session, whose statement has begun.
+        unsafe {
+            refusal::end();
+            if let (Wait::Lasted(waited), Some(socket)) =
+                (take(&mut buffers.wait), self.socket.get())
+            {
+                (socket.dialect.backdate)(self.thd.load(Relaxed), waited);
+            }
+        }
+        if take(&mut buffers.awaits_id) {
+            buffers.statement_id = shape::prepared_id(bytes);
+        }
         if let Some((before, tally)) = buffers.counts.take().zip(self.tally.get())
             && buffers.unread().is_empty()
             && bytes.len() <= LONGEST_HELD
@@ -290,7 +386,7 @@ impl Wire {
             && tally.has_committed_nothing(before, ending)
         {
             rehearsal::note_held_reply();
-            buffers.reply = bytes.to_vec();
+            buffers.reply = Buffer::of(bytes);
             return Some(bytes.len() as isize);
         }
         drop(buffers);

@@ -8,14 +8,6 @@ const END: u8 = 0xfe;
 const IN_TRANSACTION: u8 = 0x01;
 const MORE_RESULTS: u8 = 0x08;
 
-/// The statement's id, if this could be the reply to a prepare.
-pub fn prepared_id(reply: &[u8]) -> Option<u32> {
-    match *reply {
-        [12 | 13, 0, 0, _, OK, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
-        _ => None,
-    }
-}
-
 /// Other commands may stream packets that look like the end of a reply.
 pub fn is_statement(request: &[u8]) -> bool {
     matches!(request, [_, _, _, 0, COM_QUERY | COM_STMT_EXECUTE, ..])

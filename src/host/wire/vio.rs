@@ -5,12 +5,14 @@ use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use super::Stuck;
 use super::allocation::{Allocator, AllocatorNames};
 use super::tls::Tls;
+use super::{Stuck, refusal};
+use crate::host::Thd;
 use crate::host::symbols::{address, lookup};
 
 pub type Vio = *mut c_void;
@@ -34,6 +36,11 @@ pub struct Dialect {
     pub allocator: AllocatorNames,
     /// Asks a THD whether its transaction has changed a table that cannot roll back.
     pub has_irrevocable_changes: &'static CStr,
+    /// Where the session's "password expired" is. The THD must be the caller's.
+    pub expiry_flag: unsafe fn(Thd) -> Option<*mut bool>,
+    /// Adds to a statement's time in the slow log. The calling thread must be running it.
+    pub backdate: unsafe fn(Thd, Duration),
+    pub statement_timeout: refusal::Error,
 }
 
 pub struct Names {
@@ -99,7 +106,7 @@ impl Originals {
 pub struct Socket {
     pub vio: Vio,
     pub original: Functions,
-    dialect: &'static Dialect,
+    pub dialect: &'static Dialect,
     read: usize,
     is_connected: usize,
     close: Option<usize>,
@@ -182,6 +189,20 @@ impl Socket {
         }
     }
 
+    /// As `receive`, but leaves the bytes for the server. It cannot see through TLS.
+    pub fn peek<'a>(
+        &self,
+        descriptor: RawFd,
+        space: &'a mut [MaybeUninit<u8>],
+    ) -> Result<&'a [u8], Stuck> {
+        let socket = self
+            .if_usable(descriptor)
+            .filter(|_| !self.is_tls)
+            .ok_or(Stuck::ForNow)?;
+        let peeked = recv(socket, space, RecvFlags::DONTWAIT | RecvFlags::PEEK);
+        Ok(peeked.or(Err(Stuck::ForNow))?.0.0)
+    }
+
     /// Never waits. After an error the bytes must not move until they are sent.
     pub fn send(&self, descriptor: RawFd, bytes: &[u8]) -> Result<usize, Stuck> {
         let socket = self.if_usable(descriptor).ok_or(Stuck::ForNow)?;
@@ -242,6 +263,9 @@ mod tests {
             size_is_back: 1,
         },
         has_irrevocable_changes: c"",
+        expiry_flag: |_| None,
+        backdate: |_, _| {},
+        statement_timeout: (0, c""),
     };
 
     #[test]

@@ -2,8 +2,10 @@
 
 mod report;
 mod totals;
+mod usage;
 mod views;
 
 pub use report::Reporter;
 pub use totals::Totals;
+pub use usage::*;
 pub use views::*;

@@ -1,5 +1,6 @@
 //! Sums over all groups. Each takes one group's lock at a time, which is never held for long.
 
+use crate::pool::host::Refusal;
 use crate::pool::runtime::{Entry, Runtime};
 use crate::pool::sched::{Counter, Queued, Scheduler, WorkerState, tuning};
 use crate::pool::time::Nanos;
@@ -34,6 +35,29 @@ impl Totals<'_> {
 
     pub fn queued(self, part: fn(Queued) -> usize) -> usize {
         self.sum(|scheduler| part(scheduler.backlog().queued()))
+    }
+
+    pub fn refused(self, refusal: Refusal) -> u64 {
+        self.sum(|scheduler| scheduler.counters.refusals(refusal))
+    }
+
+    pub fn capped(self) -> usize {
+        self.0.capping.caps.lock().len()
+    }
+
+    /// For any reason.
+    pub fn waiting(self) -> usize {
+        self.capped() + self.queued(|it| it.high + it.low + it.dear + it.delayed)
+    }
+
+    pub fn oldest_wait(self) -> Nanos {
+        let capped = (self.0.capping.caps.lock().waiting())
+            .map(|it| it.queued_at)
+            .min();
+        let queued =
+            (self.0.groups()).filter_map(|it| it.inspect(|it| it.scheduler.backlog().oldest()));
+        let since = queued.chain(capped).min();
+        since.map_or(0, |since| self.0.system.now().saturating_sub(since))
     }
 
     pub fn slots(self) -> usize {

@@ -4,13 +4,14 @@ use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use super::dialogue::Dialogue;
 use super::group::Group;
 use super::recent;
 use super::sync::{Mutex, MutexGuard};
-use crate::pool::host::{Outcome, Session, SessionView, Task};
-use crate::pool::sched::{Account, Request, Work};
+use crate::pool::host::{Names, Outcome, Refusal, Session, SessionView, Task};
+use crate::pool::sched::{Account, Limits, Place, Request, Work};
 use crate::pool::time::Nanos;
-use crate::shape::{Reader, Scope};
+use crate::shape::{Reading, Scratch};
 
 const GENERATION_BITS: u32 = 20;
 const KEY_BITS: u32 = 24;
@@ -22,17 +23,11 @@ pub struct Handle(pub(in crate::pool) Weak<Connection>);
 pub struct Connection {
     pub number: u64,
     pub view: Arc<dyn SessionView>,
-    /// Only the owner locks it, and before the server's mutex and `state`.
+    /// The owner locks it, or a reviewer while it has none; before the server's mutex and `state`.
     dialogue: Mutex<Dialogue>,
     state: Mutex<State>,
-    /// Advances, under the lock of `state`, whenever a thread becomes the owner.
+    /// Advances, under the lock of `state`, whenever a thread becomes the owner or an entry is replaced.
     generation: AtomicU32,
-}
-
-struct Dialogue {
-    session: Box<dyn Session>,
-    reader: Reader,
-    scope: Scope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +62,18 @@ pub struct State {
     pub deadline: Nanos,
     /// Its entry in the timeout index, which may be earlier than `deadline`.
     pub timer: Option<Nanos>,
+    pub names: Arc<Names>,
+    /// `None` while the operator has set no cap.
+    pub limits: Option<Arc<Limits>>,
+    /// This and the rest are of its request, from when that is queued until it has been served.
+    pub work: Option<Work>,
+    pub is_statement: bool,
+    /// No goodbye came with it.
+    pub is_last: bool,
+    /// It waits for a place in the caps.
+    pub is_capped: bool,
+    pub place: Option<Place>,
+    pub refusal: Option<Refusal>,
 }
 
 /// A connection in one generation. In a queue it is the right to run the request, for whoever is
@@ -90,15 +97,19 @@ impl Connection {
             transaction: None,
             deadline: 0,
             timer: None,
+            names: Arc::default(),
+            limits: None,
+            work: None,
+            is_statement: false,
+            is_last: false,
+            is_capped: false,
+            place: None,
+            refusal: None,
         };
         Self {
             number,
             view: session.view(),
-            dialogue: Mutex::new(Dialogue {
-                session,
-                reader: Reader::default(),
-                scope: Scope::default(),
-            }),
+            dialogue: Mutex::new(Dialogue::new(session)),
             state: Mutex::new(state),
             generation: AtomicU32::new(0),
         }
@@ -125,11 +136,15 @@ impl Connection {
         }
     }
 
-    fn take_ownership(&self, state: &mut State) -> u32 {
+    fn advance(&self) -> u32 {
         let generation = self.generation.load(Relaxed).wrapping_add(1);
         self.generation.store(generation, Relaxed);
-        state.phase = Phase::Running;
         generation
+    }
+
+    fn take_ownership(&self, state: &mut State) -> u32 {
+        state.phase = Phase::Running;
+        self.advance()
     }
 
     /// Parked to running, unless the event is from an earlier generation or connection.
@@ -144,32 +159,27 @@ impl Connection {
         })
     }
 
-    pub fn read_ahead(&self, may_keep_reply: bool) -> Work {
-        let Dialogue {
-            session,
-            reader,
-            scope,
-        } = &mut *self.dialogue.lock();
-        let mut shape = None;
-        session.read_ahead(may_keep_reply, &mut |bytes| {
-            shape = reader.read(bytes, *scope)
-        });
-        shape.map_or(Work::Unreadable, Work::Statement)
+    pub fn read_ahead(&self, may_keep_reply: bool, scratch: &mut Scratch) -> Option<Reading> {
+        self.dialogue.lock().read_ahead(may_keep_reply, scratch)
     }
 
-    pub fn serve(&self, task: Task) -> Outcome {
-        let mut dialogue = self.dialogue.lock();
-        let outcome = dialogue.session.serve(task);
-        if let Outcome::Idle(idle) = &outcome {
-            dialogue.scope = idle.scope;
-            dialogue.reader.note_reply(idle.statement_id);
+    /// Returns whether it was refused, which a KILL QUERY can bring about until the last moment.
+    pub fn serve(&self, task: Task, refusal: Option<Refusal>) -> (Outcome, Option<Refusal>) {
+        let service = self.dialogue.lock().serve(task, refusal);
+        if let Some(names) = service.names {
+            self.lock().names = Arc::new(names);
         }
-        outcome
+        (service.outcome, service.refusal)
+    }
+
+    /// Whoever has it may call the session, if the connection is then seen to be queued.
+    pub fn try_dialogue(&self) -> Option<MutexGuard<'_, Dialogue>> {
+        self.dialogue.try_lock()
     }
 
     /// As `Session::park`. A thread that claims the connection meanwhile waits for its end.
     pub fn park(&self, arm: &mut dyn FnMut(RawFd)) {
-        self.dialogue.lock().session.park(arm);
+        self.dialogue.lock().park(arm);
     }
 
     /// The caller must pass the result to a scheduler.
@@ -180,13 +190,24 @@ impl Connection {
         work: Work,
         now: Nanos,
     ) -> Request<Entry> {
-        (state.phase, state.since) = (Phase::Queued(task), now);
+        (state.phase, state.since, state.work) = (Phase::Queued(task), now, Some(work));
+        self.request(state, work)
+    }
+
+    /// For a queued request that must go elsewhere. Its old entry is stale from now on.
+    pub fn requeue(self: &Arc<Self>, state: &mut State, work: Work) -> Request<Entry> {
+        self.advance();
+        self.request(state, work)
+    }
+
+    fn request(self: &Arc<Self>, state: &mut State, work: Work) -> Request<Entry> {
+        state.is_capped = false;
         Request {
             entry: self.entry(),
             connection: self.number,
             work,
             account: state.account,
-            queued_at: now,
+            queued_at: state.since,
         }
     }
 }
@@ -198,13 +219,12 @@ impl Entry {
     }
 
     /// Queued to running, for the first entry of a generation only. The entry is then its owner's.
-    pub fn claim(&mut self, then: impl FnOnce(&mut State)) -> Option<Task> {
+    pub fn claim<R>(&mut self, then: impl FnOnce(Task, &mut State) -> R) -> Option<R> {
         let mut state = self.connection.lock();
         match state.phase {
             Phase::Queued(task) if !self.is_stale() => {
                 self.generation = self.connection.take_ownership(&mut state);
-                then(&mut state);
-                Some(task)
+                Some(then(task, &mut state))
             }
             _ => None,
         }

@@ -9,7 +9,8 @@ use slab::Slab;
 
 use super::connection::{Connection, Entry, Home};
 use super::gauges::Share;
-use super::lifecycle::Served;
+use super::ledger::{Label, Ledger, Tally};
+use super::lifecycle::{Arrival, Served};
 use super::stealing::{self, Notice};
 use super::sync::{AtomicUsize, Fifo, Mailbox, Mutex, Order, Ordering::SeqCst, fence};
 use super::warnings::Warning;
@@ -17,6 +18,7 @@ use super::{Runtime, worker};
 use crate::pool::host::{Patience, Poller, Probe, ThreadKind};
 use crate::pool::sched::{Context, Counter, Request, Scheduler, Wake};
 use crate::pool::time::{MILLISECOND, Nanos};
+use crate::shape::{Scratch, ShapeId, User};
 
 /// Keeps a system call that fails, or code that panics, from spinning.
 pub const BACKOFF: Nanos = 10 * MILLISECOND;
@@ -45,6 +47,7 @@ pub struct Thread {
 pub struct State {
     pub scheduler: Scheduler<Entry>,
     pub replies: VecDeque<Served>,
+    pub ledger: Ledger,
     readable: VecDeque<u64>,
     connections: Slab<Weak<Connection>>,
     /// By the scheduler's keys.
@@ -75,6 +78,32 @@ impl State {
             self.connections.get(Connection::key_of(token))?.upgrade()?,
             token,
         ))
+    }
+
+    pub fn arrive(&mut self, arrival: Arrival, scratch: &Scratch, cx: &Context) {
+        let label = |text| {
+            let names = arrival.names.clone();
+            Arc::new(Label { names, text })
+        };
+        let user = self.ledger.users.row(arrival.user, |_| false);
+        user.label.get_or_insert_with(|| label(String::new()));
+        if let Some(shape) = arrival.shape {
+            let in_use = |shape| self.scheduler.workers().is_tied_up_by(shape);
+            let row = self.ledger.shapes.row(shape, in_use);
+            row.label.get_or_insert_with(|| label(scratch.text()));
+        }
+        (arrival.counter).inspect(|&counter| self.scheduler.counters.add(counter));
+        if let Some(request) = arrival.request {
+            self.scheduler.arrive(request, cx);
+        }
+    }
+
+    pub fn charge(&mut self, user: User, shape: Option<ShapeId>, tally: Tally) {
+        self.ledger.users.row(user, |_| false).tally += tally;
+        if let Some(shape) = shape {
+            let in_use = |shape| self.scheduler.workers().is_tied_up_by(shape);
+            self.ledger.shapes.row(shape, in_use).tally += tally;
+        }
     }
 
     fn thread_to_wake(&mut self, wake: Wake) -> Option<Arc<Thread>> {

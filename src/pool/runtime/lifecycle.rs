@@ -4,12 +4,13 @@ use std::io;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use super::Runtime;
 use super::connection::{Connection, Entry, Handle, Phase, State};
 use super::warnings::Warning;
-use crate::pool::host::{Idle, Outcome, Task};
-use crate::pool::sched::{Account, Context, Request, Work};
+use super::{Runtime, capping};
+use crate::pool::host::{Idle, Names, Outcome, Task};
+use crate::pool::sched::{Account, Context, Counter, Request, Work};
 use crate::pool::time::Nanos;
+use crate::shape::{Scratch, ShapeId, User};
 
 /// A request that has been served, and whose connection has yet to be given up.
 pub struct Served {
@@ -61,21 +62,56 @@ pub fn expire_idle(runtime: &Runtime, now: Nanos) {
     }
 }
 
+/// A request that has been read, on its way to a group.
+pub struct Arrival {
+    /// `None` if it waits for a cap.
+    pub request: Option<Request<Entry>>,
+    pub counter: Option<Counter>,
+    pub user: User,
+    pub names: Arc<Names>,
+    /// That of a statement, whose text is still in the reader's `Scratch`.
+    pub shape: Option<ShapeId>,
+}
+
 /// For the owner of a connection that has become readable: gives it up to a queue.
-pub fn receive(entry: &Entry, has_company: bool, cx: &Context) -> Request<Entry> {
+pub fn receive(
+    runtime: &Runtime,
+    entry: &Entry,
+    may_keep_reply: bool,
+    scratch: &mut Scratch,
+    cx: &Context,
+) -> Arrival {
     let connection = &entry.connection;
-    let work = if cx.config.reads_ahead() {
-        connection.read_ahead(has_company)
-    } else {
-        Work::Unreadable
+    let read = || connection.read_ahead(may_keep_reply, scratch);
+    let reading = cx.config.reads_ahead().then(read).flatten();
+    let statement = reading.filter(|it| it.statement_at.is_some());
+    let state = &mut *connection.lock();
+    (state.is_statement, state.is_last) =
+        (statement.is_some(), reading.is_none_or(|it| it.is_last));
+    let work = match reading {
+        _ if state.kill_pending => Work::Continuation,
+        Some(reading) => Work::Statement(reading.shape),
+        None => Work::Unreadable,
     };
+    let request = connection.queue(state, Task::Request, work, cx.now);
+    let (request, counter) = capping::admit(runtime, state, request, cx);
+    Arrival {
+        request,
+        counter,
+        user: state.account.user(),
+        names: state.names.clone(),
+        shape: statement.map(|it| it.shape.id),
+    }
+}
+
+/// For the owner, after `Session::serve`.
+pub fn end_request(runtime: &Runtime, connection: &Connection, cx: &Context) {
     let mut state = connection.lock();
-    let work = if state.kill_pending {
-        Work::Continuation
-    } else {
-        work
-    };
-    connection.queue(&mut state, Task::Request, work, cx.now)
+    (state.work, state.refusal, state.is_statement) = (None, None, false);
+    if let Some(place) = state.place.take() {
+        drop(state);
+        capping::release(runtime, place, cx);
+    }
 }
 
 /// Gives up ownership after `Session::serve`.

@@ -114,7 +114,7 @@ fn serve_logins(runtime: &Arc<Runtime>) {
 pub fn log_in(runtime: &Arc<Runtime>, connection: &Arc<Connection>) {
     let entry = connection.entry();
     let settled = runtime.catch_panic(|| {
-        let (entry, outcome) = (entry.clone(), connection.serve(Task::Login));
+        let (entry, outcome) = (entry.clone(), connection.serve(Task::Login, None).0);
         let account = match &outcome {
             Outcome::Idle(idle) => Account::after_login(idle),
             _ => Account::default(),

@@ -1,18 +1,23 @@
 //! Acts on what `sched` decides: threads, epoll, the connections' states, sleeping and waking.
 //! `docs/architecture.md` has the states, the order of the locks and the wake-up protocol.
 
+mod abandoned;
 mod alarm;
+mod capping;
 mod clocks;
 mod connection;
+mod dialogue;
 pub(super) mod effort;
 mod gauges;
 mod group;
 mod group_set;
+mod ledger;
 mod lifecycle;
 mod login;
 mod monitor;
 mod recent;
 mod registry;
+mod review;
 mod stealing;
 pub(super) mod sync;
 mod this_thread;
@@ -28,7 +33,9 @@ use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
+pub use capping::set_limits;
 pub use connection::{Entry, Handle, Phase};
+pub use ledger::{Label, Rows, Tally};
 pub use lifecycle::{kill, resume};
 pub use login::queue_login;
 pub use registry::enrol;
@@ -38,7 +45,9 @@ pub use {connection::Connection, login::log_in, monitor::Monitor};
 
 use super::host::{Host, System};
 use super::sched::Context;
+use abandoned::Sweep;
 use alarm::Alarm;
+use capping::Capping;
 use gauges::Gauges;
 use group::Group;
 use login::Logins;
@@ -61,6 +70,8 @@ pub struct Runtime {
     pub logins: Logins,
     pub gauges: CachePadded<Gauges>,
     pub timers: Timers,
+    pub capping: CachePadded<Capping>,
+    sweep: Sweep,
     pub alarm: CachePadded<Alarm>,
     /// Created on first use and never removed, so reading needs no lock.
     groups: Box<[OnceLock<Arc<Group>>]>,
@@ -81,6 +92,8 @@ impl Runtime {
             logins: Logins::default(),
             gauges: CachePadded::default(),
             timers: Timers::default(),
+            capping: CachePadded::default(),
+            sweep: Sweep::default(),
             alarm: CachePadded::default(),
             groups: (0..MAX_GROUPS).map(|_| OnceLock::new()).collect(),
             watched: CachePadded::default(),

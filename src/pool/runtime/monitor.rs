@@ -7,11 +7,12 @@ use super::clocks::Clocks;
 use super::effort::{self, Effort};
 use super::group::{BACKOFF, Group};
 use super::warnings::Warning;
-use super::{Entry, Runtime, lifecycle, login, stealing};
+use super::{Entry, Runtime, abandoned, capping, lifecycle, login, review, stealing};
 use crate::pool::host::Probe;
 use crate::pool::sched::tuning::TICK;
 use crate::pool::sched::{Context, Sample, SampleOrder, WorkerState};
 use crate::pool::time::{Nanos, SECOND};
+use crate::shape::Scratch;
 
 /// No timeout is shorter, so a new one never needs to wake the monitor.
 const TIDY_EVERY: Nanos = SECOND;
@@ -40,6 +41,7 @@ pub struct Monitor {
     expiry_at: Nanos,
     /// A security profile forbids it, and would log every further attempt.
     is_run_state_denied: bool,
+    scratch: Scratch,
 }
 
 impl Monitor {
@@ -53,6 +55,7 @@ impl Monitor {
                 .filter_map(|index| runtime.group(index));
             let soonest = watched.map(|group| self.tick(runtime, group, cx)).min();
             self.tick_at = cx.now + soonest.unwrap_or(0);
+            capping::tick(runtime, cx);
             login::retry_thread(runtime);
         }
         let is_draining = runtime.is_drained();
@@ -65,6 +68,7 @@ impl Monitor {
                 tidy(runtime, group, is_draining, cx);
             }
             runtime.logins.retire_idle(idle_before(is_draining, cx));
+            abandoned::sweep(runtime, cx);
             runtime.chore.lock()(runtime);
             (self.tidy_at, self.expiry_at) = (cx.now + TIDY_EVERY, cx.now);
         }
@@ -87,7 +91,9 @@ impl Monitor {
         }
         let tick_at = match () {
             () if !runtime.watched.is_empty() => self.tick_at.max(cx.now + 1),
-            () if is_draining || runtime.logins.lack_threads() => cx.now + TICK,
+            () if is_draining || runtime.logins.lack_threads() || runtime.capping.has_waiters() => {
+                cx.now + TICK
+            }
             () => Nanos::MAX,
         };
         Some(
@@ -109,8 +115,8 @@ impl Monitor {
                 .collect();
             (orders, threads, state.scheduler.is_held_up(cx))
         });
-        if is_held_up && !cx.config.reads_ahead() {
-            poll_for(runtime, group, cx);
+        if is_held_up && !cx.config.predicts() {
+            poll_for(runtime, group, &mut self.scratch, cx);
         }
         let samples = orders.iter().zip(threads);
         let samples: Vec<_> = samples
@@ -118,15 +124,17 @@ impl Monitor {
                 Some(self.sample(runtime, *order, &**thread?.probe.get()?, cx))
             })
             .collect();
-        let (pause, has_surplus, limited_since) = group.change(runtime, cx, |state| {
+        let (pause, due, has_surplus, limited_since) = group.change(runtime, cx, |state| {
             let scheduler = &mut state.scheduler;
             let pause = scheduler.tick(&samples, Entry::is_stale, cx);
             (
                 pause,
+                scheduler.take_review(true, cx),
                 scheduler.has_surplus_poller(cx),
                 scheduler.backlog().at_thread_limit_since(),
             )
         });
+        review::all(runtime, &due, cx);
         if has_surplus {
             group.wake_sleeper();
         }
@@ -188,7 +196,7 @@ impl Monitor {
 }
 
 /// Nobody else is looking at the epoll set until the stall limit, and another group could take its work.
-fn poll_for(runtime: &Arc<Runtime>, group: &Arc<Group>, cx: &Context) {
+fn poll_for(runtime: &Arc<Runtime>, group: &Arc<Group>, scratch: &mut Scratch, cx: &Context) {
     let mut tokens = Vec::new();
     group.poll(runtime, &mut tokens);
     group.change(runtime, cx, |state| {
@@ -199,8 +207,8 @@ fn poll_for(runtime: &Arc<Runtime>, group: &Arc<Group>, cx: &Context) {
     }) {
         if let Some(entry) = readable.and_then(|(connection, token)| connection.on_readable(token))
         {
-            let request = lifecycle::receive(&entry, false, cx);
-            group.change(runtime, cx, |state| state.scheduler.arrive(request, cx));
+            let arrival = lifecycle::receive(runtime, &entry, false, scratch, cx);
+            group.change(runtime, cx, |state| state.arrive(arrival, scratch, cx));
         }
     }
 }

@@ -61,6 +61,7 @@ pub fn enrol(
     enrolled
         .inspect_err(|error| runtime.warn(Warning::Admit, error))
         .ok()?
+        .inspect(|connection| runtime.capping.introduce(connection))
 }
 
 fn try_enrol(

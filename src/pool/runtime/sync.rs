@@ -29,6 +29,10 @@ mod real {
             effort::note(Effort::Lock);
             self.0.lock()
         }
+
+        pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+            self.0.try_lock()
+        }
     }
 
     #[derive(Default)]
@@ -97,6 +101,10 @@ mod model {
 
         pub fn lock(&self) -> MutexGuard<'_, T> {
             self.0.lock().unwrap()
+        }
+
+        pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+            self.0.try_lock().ok()
         }
     }
 

@@ -6,14 +6,16 @@ use std::time::Duration;
 use super::Runtime;
 use super::connection::{Connection, Entry};
 use super::group::{BACKOFF, Group, State, Thread};
-use super::lifecycle::{self, Served};
-use super::stealing;
+use super::ledger::Tally;
+use super::lifecycle::{self, Arrival, Served};
 use super::sync::Order;
 use super::this_thread::{self, WorkerContext};
+use super::{review, stealing};
 use crate::pool::host::{Outcome, Probe};
 use crate::pool::sched::tuning::{COMPARE_EVERY, QUANTUM, SHORTEST_SLEEP};
-use crate::pool::sched::{Context, Request, Start, Step, Usage};
+use crate::pool::sched::{Context, Request, Start, Step, Usage, Work};
 use crate::pool::time::Nanos;
+use crate::shape::Scratch;
 
 pub fn run(runtime: Arc<Runtime>, group: Arc<Group>, key: usize, thread: Arc<Thread>) {
     let context = WorkerContext {
@@ -31,6 +33,7 @@ pub fn run(runtime: Arc<Runtime>, group: Arc<Group>, key: usize, thread: Arc<Thr
             .get_or_init(|| runtime.system.probe_this_thread()),
         cpu_reading: None,
         requests: 0,
+        scratch: Scratch::default(),
         owned: None,
         has_polled: false,
         tokens: Vec::new(),
@@ -53,12 +56,13 @@ struct Worker<'a> {
     /// Its CPU clock, and when that was read.
     cpu_reading: Option<(Nanos, Nanos)>,
     requests: u64,
+    scratch: Scratch,
     /// The connection that it last became the owner of.
     owned: Option<Entry>,
     /// The rest is what it has yet to tell the scheduler.
     has_polled: bool,
     tokens: Vec<u64>,
-    arrival: Option<Request<Entry>>,
+    arrival: Option<Arrival>,
     stolen: Option<Request<Entry>>,
 }
 
@@ -77,8 +81,8 @@ impl Worker<'_> {
             group,
             key,
         } = self.context;
+        let mut cx = runtime.context();
         loop {
-            let cx = runtime.context();
             if this_thread::must_retire() {
                 group.change(runtime, &cx, |state| self.report(state, &cx));
                 return group.remove_worker(runtime, *key, &cx);
@@ -87,22 +91,29 @@ impl Worker<'_> {
             let action = group.change(runtime, &cx, |state| {
                 self.report(state, &cx);
                 match state.scheduler.next(*key, cpu, &cx) {
-                    Step::Read { has_company } => Action::Read(state.take_readable(), has_company),
+                    Step::Read { may_keep_reply } => {
+                        Action::Read(state.take_readable(), may_keep_reply)
+                    }
                     Step::SendReply => Action::Send(state.replies.pop_front()),
                     step => Action::Other(step),
                 }
             });
+            // A read or a send takes too little time to be worth a look at the clock.
+            let mut is_current = matches!(action, Action::Read(..) | Action::Send(_));
             match action {
-                Action::Read(Some((connection, token)), has_company) => {
+                Action::Read(Some((connection, token)), may_keep_reply) => {
                     self.owned = connection.on_readable(token);
-                    self.arrival = (self.owned.as_ref())
-                        .map(|entry| lifecycle::receive(entry, has_company, &cx));
+                    self.arrival = (self.owned.as_ref()).map(|entry| {
+                        lifecycle::receive(runtime, entry, may_keep_reply, &mut self.scratch, &cx)
+                    });
                 }
                 Action::Send(Some(served)) => {
                     self.owned = Some(served.entry.clone());
                     lifecycle::settle(runtime, &served, &cx);
                 }
-                Action::Other(Step::Run(start)) => self.run(start, &cx),
+                Action::Other(Step::Run(start)) => {
+                    (cx, is_current) = (self.run(start, cpu, &cx), true)
+                }
                 Action::Other(Step::Poll) => {
                     self.has_polled = true;
                     group.poll(runtime, &mut self.tokens);
@@ -120,6 +131,10 @@ impl Worker<'_> {
                 _ => {}
             }
             self.owned = None;
+            // A send can end a transaction, and so make room.
+            if !is_current || cx.config.max_transactions > 0 {
+                cx = runtime.context();
+            }
         }
     }
 
@@ -127,8 +142,8 @@ impl Worker<'_> {
         if std::mem::take(&mut self.has_polled) {
             state.note_poll(Some(self.context.key), &mut self.tokens, cx.now);
         }
-        if let Some(request) = self.arrival.take() {
-            state.scheduler.arrive(request, cx);
+        if let Some(arrival) = self.arrival.take() {
+            state.arrive(arrival, &self.scratch, cx);
         }
         if let Some(request) = self.stolen.take() {
             state.scheduler.adopt(request, cx);
@@ -158,7 +173,8 @@ impl Worker<'_> {
         }
     }
 
-    fn run(&mut self, start: Start<Entry>, cx: &Context) {
+    /// Returns the context at its end.
+    fn run(&mut self, start: Start<Entry>, cpu: Nanos, cx: &Context) -> Context {
         let WorkerContext {
             runtime,
             group,
@@ -170,18 +186,28 @@ impl Worker<'_> {
             may_commit,
         } = start;
         let entry = self.owned.insert(entry);
-        let claimed = entry.claim(|state| {
+        let claimed = entry.claim(|task, state| {
             if opens_transaction && state.transaction.is_none() {
                 state.transaction = runtime.gauges.begin_transaction(cx);
             }
+            let statement = (state.work).filter(|&work| match work {
+                Work::Statement(_) => state.is_statement,
+                work => work == Work::Unreadable,
+            });
+            (task, state.refusal, statement, cx.elapsed(state.since))
         });
-        let Some(task) = claimed else {
-            return group.change(runtime, cx, |state| state.scheduler.abandon(*key, cx.now));
+        let Some((task, refusal, statement, queue_wait)) = claimed else {
+            group.change(runtime, cx, |state| state.scheduler.abandon(*key, cx.now));
+            return *cx;
         };
-        let (started_at, sleeps) = (cx.now, may_commit.then(|| self.probe.sleeps()));
-        let outcome = entry.connection.serve(task);
+        let (started_at, sleeps) = (
+            runtime.system.now(),
+            may_commit.then(|| self.probe.sleeps()),
+        );
+        let (outcome, refusal) = entry.connection.serve(task, refusal);
 
         let cx = &runtime.context();
+        lifecycle::end_request(runtime, &entry.connection, cx);
         let took = cx.elapsed(started_at);
         let has_slept = |before| {
             matches!(outcome, Outcome::Suspended)
@@ -191,14 +217,25 @@ impl Worker<'_> {
             started_at,
             cpu: (took >= QUANTUM).then(|| self.probe.cpu_time()),
             slept: sleeps.map(has_slept),
+            refusal,
+        };
+        let tally = Tally {
+            executions: refusal.is_none().into(),
+            // A short statement's time by the clock is close enough, and takes no system call.
+            cpu: usage.cpu.map_or(took, |now| now.saturating_sub(cpu)),
+            queue_wait,
+            refused: refusal.is_some().into(),
         };
         let idle = match &outcome {
             Outcome::Idle(idle) => Some(idle),
             _ => None,
         };
         let entry = entry.clone();
+        let mut due = Vec::new();
         let unheld = group.change(runtime, cx, |state| {
             let (account, holds_reply) = state.scheduler.finish(*key, usage, idle, cx);
+            statement.inspect(|work| state.charge(account.user(), work.shape(), tally));
+            due = state.scheduler.take_review(false, cx);
             let served = Served {
                 entry,
                 outcome,
@@ -212,6 +249,7 @@ impl Worker<'_> {
             None
         });
         unheld.inspect(|served| lifecycle::settle(runtime, served, cx));
+        review::all(runtime, &due, cx);
 
         self.requests += 1;
         if self.requests.is_multiple_of(COMPARE_EVERY) {
@@ -219,6 +257,7 @@ impl Worker<'_> {
                 stealing::find_slower(runtime, group, (self.requests / COMPARE_EVERY) as usize, cx);
             self.stolen = slower.and_then(|victim| stealing::steal(runtime, victim, cx));
         }
+        *cx
     }
 
     fn recover(&mut self) {

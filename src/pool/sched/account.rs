@@ -38,7 +38,7 @@ pub struct Account {
     /// Requests in a row for which being a holder has counted.
     tickets_used: u32,
     /// Stops counting at its maximum.
-    requests: u8,
+    pub(super) requests: u8,
 }
 
 impl Account {
@@ -63,6 +63,10 @@ impl Account {
         }
         let has_ticket = idle.is_holder && self.tickets_used < idle.tickets;
         self.tickets_used = if has_ticket { self.tickets_used + 1 } else { 0 };
+    }
+
+    pub fn user(&self) -> User {
+        self.user
     }
 
     /// Tags mean nothing in another group.

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use super::account::Tag;
+use super::context::Context;
 use super::counters::{Counter, Counters};
 use super::gate::{Gate, Passages};
 use super::queue::{Band, Class, Filed, Head, Hold, Queues};
-use super::request::Request;
-use super::tuning::{KICKUP_INTERVAL, LEVELS, LIMIT_MEMORY, REFILE_PAUSE, TICK};
+use super::request::{Request, Work};
+use super::tuning::{KICKUP_INTERVAL, LEVELS, LIMIT_MEMORY, PASS_PAUSE, REVIEW_AFTER, TICK};
 use super::turns::FIRST;
 use super::workers::WorkerState::Running;
 use crate::pool::time::Nanos;
@@ -35,6 +36,19 @@ pub struct Queued {
     /// These are also in one of the three above.
     pub held_for_rows: usize,
     pub delayed: usize,
+}
+
+/// Between two passes over so many requests.
+pub(super) fn pause_for(requests: usize) -> Nanos {
+    TICK.max(PASS_PAUSE * requests as Nanos)
+}
+
+pub(super) fn to_review<'a, T: Clone + 'a>(
+    requests: impl Iterator<Item = &'a Request<T>>,
+    cx: &Context,
+) -> Vec<T> {
+    let old = requests.filter(|request| cx.elapsed(request.queued_at) >= REVIEW_AFTER);
+    old.map(|request| request.entry.clone()).collect()
 }
 
 pub struct Backlog<T> {
@@ -80,6 +94,11 @@ impl<T> Backlog<T> {
         let (level, cost) = (prediction.class.level, prediction.profile.cost());
         let tag = if request.goes_first() {
             FIRST
+        } else if request.work == Work::Refusal
+            && gate.cx.elapsed(request.queued_at) >= REVIEW_AFTER
+        {
+            // It has had its wait. Others take their turns, or clients that retry would starve all.
+            self.queues.turns[0].front()
         } else if !gate.cx.config.adaptive {
             self.queues.turns[0].clock()
         } else if level == 0 && request.account.has_head_start() {
@@ -292,7 +311,7 @@ impl<T> Backlog<T> {
         }
         // Profiles, limits and waiters also change under requests that are far from the front.
         if cx.now >= self.refile_at {
-            self.refile_at = cx.now + TICK.max(REFILE_PAUSE * self.len() as Nanos);
+            self.refile_at = cx.now + pause_for(self.len());
             self.delayed.retain(|request| !is_stale(&request.entry));
             let misfiled = self.queues.extract(|request, class| {
                 is_stale(&request.entry) || gate.classify(request).class != class
@@ -347,11 +366,12 @@ impl<T> Backlog<T> {
         ready.map(|head| head.request.queued_at).min()
     }
 
+    pub(super) fn requests(&self) -> impl Iterator<Item = &Request<T>> {
+        self.queues.requests().chain(&self.delayed)
+    }
+
     pub fn oldest(&self) -> Option<Nanos> {
-        self.queues
-            .requests()
-            .map(|request| request.queued_at)
-            .min()
+        self.requests().map(|request| request.queued_at).min()
     }
 
     pub fn at_thread_limit_since(&self) -> Option<Nanos> {

@@ -21,7 +21,6 @@ pub struct Batch {
     pub polled_at: Nanos,
     /// Nothing has started since.
     pub has_just_polled: bool,
-    has_sent: bool,
 }
 
 impl Batch {
@@ -50,19 +49,18 @@ impl Batch {
         let size = self.sending.max(self.replies);
         self.replies -= 1;
         self.sending = if self.replies > 0 { size } else { 0 };
-        (self.awaited, self.has_sent) = (size, true);
+        self.awaited = size;
         size > 1
     }
 
     pub fn note_poll(&mut self, found: usize, now: Nanos) {
         self.unread += found;
         self.awaited = self.awaited.saturating_sub(found);
-        (self.polled_at, self.has_just_polled, self.has_sent) = (now, true, false);
+        (self.polled_at, self.has_just_polled) = (now, true);
     }
 
     /// What has arrived may come before what is queued.
     pub fn is_poll_due(&self, is_last_resort: bool, cx: &Context) -> bool {
-        !self.has_just_polled
-            && (is_last_resort || self.has_sent || cx.elapsed(self.polled_at) >= LONGEST_BATCH)
+        !self.has_just_polled && (is_last_resort || cx.elapsed(self.polled_at) >= LONGEST_BATCH)
     }
 }

@@ -1,6 +1,6 @@
 //! What a group has done since it was made.
 
-use crate::pool::host::Wait;
+use crate::pool::host::{Refusal, Wait};
 use crate::pool::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 /// The upper bounds of the histogram of queue waits.
@@ -32,6 +32,11 @@ pub enum Counter {
     Hurried,
     HeldForRows,
     LevelYields,
+    CapWaits,
+    DryCapWaits,
+    DryRefusals,
+    DryTimeouts,
+    Interrupts,
     Polls,
     Steals,
     Stalls,
@@ -53,6 +58,7 @@ pub struct Counters {
     /// The last bucket has no bound.
     queue_waits: [u64; QUEUE_WAIT_BOUNDS.len() + 1],
     waits: [u64; Wait::COUNT],
+    refusals: [u64; Refusal::Abandoned as usize + 1],
 }
 
 impl Counters {
@@ -72,6 +78,14 @@ impl Counters {
 
     pub fn add_wait(&mut self, wait: Wait) {
         self.waits[wait as usize] += 1;
+    }
+
+    pub fn add_refusal(&mut self, refusal: Refusal) {
+        self.refusals[refusal as usize] += 1;
+    }
+
+    pub fn refusals(&self, refusal: Refusal) -> u64 {
+        self.refusals[refusal as usize]
     }
 
     pub fn get(&self, counter: Counter) -> u64 {

@@ -6,7 +6,9 @@ use super::context::Context;
 use super::profile::{Profile, Profiles};
 use super::queue::{Band, Class, Head, Hold};
 use super::request::{NO_SHAPE, Request, Work};
-use super::tuning::{GATHER, LEVEL_PATIENCE, LEVELS, ROW_WAITERS, STUCK_AFTER};
+use super::tuning::{
+    CONTENDED, GATHER, LEVEL_PATIENCE, LEVELS, ROW_WAITERS, SATURATED, STUCK_AFTER,
+};
 use super::workers::Workers;
 use crate::pool::host::Priority;
 use crate::pool::time::Nanos;
@@ -49,7 +51,7 @@ impl<'a> Gate<'a> {
     pub fn classify<T>(self, request: &Request<T>) -> Prediction {
         let Request { account, work, .. } = request;
         let known = work.shape().and_then(|id| self.profiles.get(id));
-        let profile = match self.cx.config.adaptive && *work != Work::Continuation {
+        let profile = match self.cx.config.adaptive && work.is_clients() {
             true => known.unwrap_or(account.fallback),
             false => Profile::default(),
         };
@@ -64,12 +66,16 @@ impl<'a> Gate<'a> {
                 Hold::Threads(shape)
             } else if work.is(Command::Release) && request.may_commit() && profile.sleeps() {
                 Hold::Gathering
-            } else if profile.has_saturated_rows() && !account.has_locks && !request.is_exempt() {
+            } else if self.lacks_rows(profile) && !account.has_locks && !request.is_exempt() {
                 Hold::Rows(shape)
             } else {
                 Hold::Nothing
             };
-        let band = if request.goes_first() || account.is_high() || self.is_hurried(request) {
+        let band = if request.goes_first()
+            || *work == Work::Refusal
+            || account.is_high()
+            || self.is_hurried(request)
+        {
             Band::High
         } else if account.priority == Priority::Low || !self.cx.config.adaptive {
             Band::Low
@@ -130,14 +136,14 @@ impl<'a> Gate<'a> {
             }
             Hold::Rows(shape) => {
                 let waiters = self.workers.tied_up(shape);
-                // One joins for each two that get on, so their profile can still prove us wrong.
+                // With CPU to spare, one starts for each two that get on, and may prove us wrong.
                 waiters.count < ROW_WAITERS
-                    || waiters.moved >= 2
+                    || (waiters.moved >= 2 && !self.workers.are_busy())
                     || cx.elapsed(waiters.moved_at) >= STUCK_AFTER
                     || !self
                         .profiles
                         .get(shape)
-                        .is_some_and(|it| it.has_saturated_rows())
+                        .is_some_and(|it| self.lacks_rows(it))
             }
             // Those that were queued when the first of them started go with it.
             Hold::Gathering => {
@@ -145,6 +151,15 @@ impl<'a> Gate<'a> {
             }
         };
         is_open && !self.lacks_transaction(head.class)
+    }
+
+    fn lacks_rows(self, profile: Profile) -> bool {
+        profile.row_waits()
+            >= if self.workers.are_busy() {
+                CONTENDED
+            } else {
+                SATURATED
+            }
     }
 
     pub fn lacks_transaction(self, class: Class) -> bool {

@@ -4,7 +4,7 @@ use super::account::Account;
 use super::profile::{Profile, Profiles, level_of};
 use super::request::Work;
 use super::tuning::QUANTUM;
-use crate::pool::host::Wait;
+use crate::pool::host::{Refusal, Wait};
 use crate::pool::time::Nanos;
 use crate::shape::Command;
 
@@ -15,11 +15,13 @@ pub struct Usage {
     /// The worker's CPU clock. Needed only after a `QUANTUM` or more.
     pub cpu: Option<Nanos>,
     pub slept: Option<bool>,
+    pub refusal: Option<Refusal>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
     pub connection: u64,
+    pub started_at: Nanos,
     /// When it started, or last came back from a wait.
     pub active_since: Nanos,
     /// The last that the server reported.
@@ -37,6 +39,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// Given its worker's CPU clock.
+    pub fn cpu_used(&self, cpu: Nanos) -> Nanos {
+        cpu.saturating_sub(self.cpu_at_start)
+    }
+
     /// Charges its transaction before it runs, since what it takes by the clock is too noisy.
     pub(super) fn note_start(&mut self, predicted_cost: Nanos) {
         if self.work.is(Command::Release) {
@@ -75,7 +82,7 @@ impl Job {
 
     /// Returns whether it was dear, and nobody knew.
     pub(super) fn note_end(&mut self, usage: Usage, now: Nanos, profiles: &mut Profiles) -> bool {
-        let measured = usage.cpu.map(|cpu| cpu.saturating_sub(self.cpu_at_start));
+        let measured = usage.cpu.map(|cpu| self.cpu_used(cpu));
         let has_slept = self.has_blocked || usage.slept == Some(true);
         let cost = measured.or((!has_slept).then(|| now.saturating_sub(usage.started_at)));
         let is_dear = cost.is_some_and(|cost| cost >= QUANTUM);

@@ -1,7 +1,7 @@
 //! Decides what runs when. Events and a time go in, decisions come out, and nothing here waits,
 //! reads a clock or calls the system. So the simulator in `sim` runs the same code as a server.
 //!
-//! Each group has one [`Scheduler`], and every request takes one path through it:
+//! The pool has one set of `caps`, which a request passes first. Each group has one [`Scheduler`], and every request takes one path through it:
 //!
 //! 1. **Classify.** `profile` predicts its cost from its shape, which gives its level. `gate` says
 //!    what else may hold it back. `turns` gives it a place in the order, and `backlog` keeps it.
@@ -13,10 +13,13 @@
 mod account;
 mod backlog;
 mod batch;
+mod caps;
 mod context;
 mod counters;
 mod gate;
+mod idleness;
 mod job;
+mod patience;
 mod profile;
 mod queue;
 mod request;
@@ -31,9 +34,11 @@ mod workers;
 
 pub use account::Account;
 pub use backlog::{Levels, Queued};
+pub use caps::{Capped, Caps, Limits, Place};
 pub use context::{Context, Load};
 pub use counters::{Counter, Counters};
 pub use job::Usage;
+pub use patience::timeout;
 pub use request::{Request, Work};
 pub use sampling::{Sample, SampleOrder};
 pub use scheduler::{Scheduler, Start, Step, Wake, needs_help};

@@ -1,6 +1,6 @@
 //! What each shape has lately cost, and whether it blocks.
 
-use super::tuning::{ASSUMED_COST, LEVEL_COSTS, PROFILES, QUANTUM, SATURATED, USUALLY};
+use super::tuning::{ASSUMED_COST, LEVEL_COSTS, PROFILES, QUANTUM, USUALLY};
 use crate::pool::time::{MICROSECOND, Nanos};
 use crate::shape::ShapeId;
 
@@ -57,8 +57,8 @@ impl Profile {
         self.slept.count_ones() >= USUALLY
     }
 
-    pub fn has_saturated_rows(&self) -> bool {
-        self.waited_for_row.count_ones() >= SATURATED
+    pub fn row_waits(&self) -> u32 {
+        self.waited_for_row.count_ones()
     }
 
     /// Once for each run: when it ends, or before that if it uses its quantum.
@@ -113,8 +113,8 @@ impl Set {
     /// Text that never repeats replaces only its like, and a user with many shapes only its own.
     fn victim(&self) -> usize {
         let rank = |&way: &usize| {
-            let user = self.ids[way].user();
-            let users_ways = self.ids.iter().filter(|id| id.user() == user).count();
+            let user = self.ids[way].user_bits();
+            let users_ways = self.ids.iter().filter(|id| id.user_bits() == user).count();
             let is_new = !self.has_repeated[way];
             (
                 is_new,

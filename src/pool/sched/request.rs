@@ -3,7 +3,7 @@
 use super::account::Account;
 use crate::pool::host::Priority;
 use crate::pool::time::Nanos;
-use crate::shape::{Command, Shape, ShapeId};
+use crate::shape::{Command, Opening, Shape, ShapeId};
 
 /// Stands for every request without a shape where blocked workers are counted.
 pub const NO_SHAPE: ShapeId = ShapeId(0);
@@ -11,18 +11,32 @@ pub const NO_SHAPE: ShapeId = ShapeId(0);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     Statement(Shape),
-    /// Compressed, encrypted by a library that we cannot call, or not read ahead.
+    /// Compressed with zstd, encrypted by a library that we cannot call, or not read ahead.
     Unreadable,
     /// Closing a killed or timed-out session, or finishing what an earlier request began.
     Continuation,
+    /// Failing a statement, which costs little whatever its shape.
+    Refusal,
 }
 
 impl Work {
     pub fn shape(self) -> Option<ShapeId> {
         match self {
             Work::Statement(shape) => Some(shape.id),
-            Work::Unreadable | Work::Continuation => None,
+            _ => None,
         }
+    }
+
+    pub fn opening(self) -> Opening {
+        match self {
+            Work::Statement(shape) => shape.opening,
+            _ => Opening::Exempt,
+        }
+    }
+
+    /// Whether it runs what the client sent, and so has a cost to predict.
+    pub(super) fn is_clients(self) -> bool {
+        !matches!(self, Work::Continuation | Work::Refusal)
     }
 
     pub fn is(self, command: Command) -> bool {
@@ -55,6 +69,7 @@ impl<T> Request<T> {
     /// No level or limit holds it back, whatever it costs.
     pub(super) fn is_exempt(&self) -> bool {
         self.goes_first()
+            || self.work == Work::Refusal
             || self.work.is(Command::Release)
             || self.account.priority == Priority::Admin
     }

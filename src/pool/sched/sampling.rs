@@ -104,8 +104,8 @@ pub fn apply(
             Blocked
         }
         Some(Verdict::Stalled) => {
-            // Where the pool reads ahead, nobody has looked for waiting work.
-            counters.add_if(Counter::Stalls, has_backlog || cx.config.reads_ahead());
+            // Where the pool predicts, nobody has looked for waiting work.
+            counters.add_if(Counter::Stalls, has_backlog || cx.config.predicts());
             Long
         }
         Some(Verdict::Dear(used)) => {
@@ -135,7 +135,7 @@ fn judge(worker: &mut Worker, sample: &Sample, cx: &Context) -> Option<Verdict> 
     let is_blocked = sample
         .is_runnable
         .map_or(is_silent, |is_runnable| !is_runnable);
-    let used = (worker.job.as_ref()).map_or(0, |job| sample.cpu.saturating_sub(job.cpu_at_start));
+    let used = (worker.job.as_ref()).map_or(0, |job| job.cpu_used(sample.cpu));
     let noted_level = worker.job.as_ref().map_or(0, |job| job.noted_level);
     let is_dear = match state {
         // Nothing tells us when one wakes, and a scan that only met a mutex is still a scan.

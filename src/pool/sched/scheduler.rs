@@ -1,14 +1,14 @@
 //! One group's scheduler: takes each event, and says what a worker does next.
 
 use super::account::Account;
-use super::backlog::{Backlog, Choice, Levels};
+use super::backlog::{self, Backlog, Choice, Levels};
 use super::batch::Batch;
 use super::context::Context;
 use super::counters::{Counter, Counters};
 use super::gate::{Gate, Prediction};
 use super::job::{Job, Usage};
 use super::profile::Profiles;
-use super::request::{Request, Work};
+use super::request::Request;
 use super::sampling::{self, Sample, SampleOrder};
 use super::slots::Slots;
 use super::tuning::{ALERT_TICK, IMBALANCE, LEVELS, MOST_SLOTS, SHRINK_EVERY, TICK};
@@ -19,7 +19,7 @@ use crate::pool::time::Nanos;
 /// What a worker is to do. It asks again afterwards.
 pub enum Step<T> {
     /// Take a socket that was reported readable, and bring its request to `arrive`.
-    Read { has_company: bool },
+    Read { may_keep_reply: bool },
     /// Send the oldest held reply.
     SendReply,
     /// Poll without waiting, and call `polled`.
@@ -64,6 +64,7 @@ pub struct Scheduler<T> {
     started_at: Nanos,
     slow_tick_at: Nanos,
     surprised_at: Nanos,
+    review_at: Nanos,
 }
 
 impl<T> Default for Scheduler<T> {
@@ -79,6 +80,7 @@ impl<T> Default for Scheduler<T> {
             started_at: 0,
             slow_tick_at: 0,
             surprised_at: 0,
+            review_at: 0,
         }
     }
 }
@@ -112,7 +114,8 @@ impl<T> Scheduler<T> {
         self.workers.set(worker, Searching, cx.now);
         if self.take_unread() {
             let has_company = self.batch.unread + self.batch.replies + self.backlog.ready() > 0;
-            return Step::Read { has_company };
+            let may_keep_reply = has_company && cx.config.adaptive;
+            return Step::Read { may_keep_reply };
         }
         let has_slot = self.has_free_slot(cx);
         let has_replies = has_slot && self.batch.replies > 0;
@@ -174,6 +177,7 @@ impl<T> Scheduler<T> {
         let may_commit = cx.config.adaptive && request.may_commit();
         let mut job = Job {
             connection: request.connection,
+            started_at: cx.now,
             active_since: cx.now,
             wait: None,
             work: request.work,
@@ -185,7 +189,7 @@ impl<T> Scheduler<T> {
             has_blocked: false,
             has_waited_for_row: false,
         };
-        if cx.config.adaptive && job.work != Work::Continuation {
+        if cx.config.adaptive && job.work.is_clients() {
             job.note_start(prediction.profile.cost());
             self.counters.add_if(Counter::UnknownShapes, !job.is_known);
         }
@@ -306,7 +310,9 @@ impl<T> Scheduler<T> {
         cx: &Context,
     ) -> (Account, bool) {
         let (mut job, state) = self.workers.finish(worker, cx.now);
-        if cx.config.adaptive && job.work != Work::Continuation {
+        if let Some(refusal) = usage.refusal {
+            self.counters.add_refusal(refusal);
+        } else if cx.config.adaptive && job.work.is_clients() {
             let has_overrun = job.note_end(usage, cx.now, &mut self.profiles);
             self.counters.add_if(Counter::Overruns, has_overrun);
         }
@@ -322,6 +328,20 @@ impl<T> Scheduler<T> {
             self.batch.hold(usage.started_at);
         }
         (account, holds_reply)
+    }
+
+    /// The requests that are due for a review. A busy group's workers see to that, so the monitor,
+    /// which all groups share, waits a tick longer.
+    pub fn take_review(&mut self, is_monitor: bool, cx: &Context) -> Vec<T>
+    where
+        T: Clone,
+    {
+        let is_busy = cx.elapsed(self.started_at) < ALERT_TICK;
+        if cx.now < self.review_at + TICK * Nanos::from(is_monitor && is_busy) {
+            return Vec::new();
+        }
+        self.review_at = cx.now + backlog::pause_for(self.backlog.len());
+        backlog::to_review(self.backlog.requests(), cx)
     }
 
     // The monitor ticks.

@@ -38,8 +38,11 @@ pub const KICKUP_INTERVAL: Nanos = 10 * MILLISECOND;
 /// A full level starts one more when it has started none for this times the square of those
 /// running. So their number grows only with the square root of their length.
 pub const LEVEL_PATIENCE: Nanos = 10 * MILLISECOND;
-/// Of a shape's last 32 runs, those that must have waited for a row before more are held back. The
-/// share that waits is about the share of the time that the rows are busy, so little is left to gain.
+/// Of a shape's last 32 runs, those that must have waited for a row before more are held back while
+/// the group is busy. Each waiter costs the server time, for every lock that changes hands.
+pub const CONTENDED: u32 = 16;
+/// And before they are held back by an idle one. The share that waits is about the share of the
+/// time that the rows are busy, so little is left to gain.
 pub const SATURATED: u32 = 29;
 /// Runs of such a shape that may still wait, so that a freed row always has a taker.
 pub const ROW_WAITERS: usize = 4;
@@ -68,8 +71,10 @@ pub const TICK: Nanos = 8 * MILLISECOND;
 pub const ALERT_TICK: Nanos = MILLISECOND;
 /// A worker that has had the last slot for this long holds its group up.
 pub const HELD_UP_AFTER: Nanos = MILLISECOND / 2;
-/// Each queued request puts the next filing off by this, which bounds its cost at about 0.5%.
-pub const REFILE_PAUSE: Nanos = 20 * MICROSECOND;
+/// Each queued request puts off the next pass over the queue by this, which bounds the passes' cost.
+pub const PASS_PAUSE: Nanos = 40 * MICROSECOND;
+/// Showing a request as waiting costs a microsecond, which a shorter wait is not worth.
+pub const REVIEW_AFTER: Nanos = 4 * MILLISECOND;
 /// Where the run state cannot be read, a clock that stands this long means blocked.
 pub const SILENT_FOR: Nanos = 10 * MILLISECOND;
 

@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::caps::Capped;
+use super::idleness::Idleness;
 use super::job::Job;
 use super::request::NO_SHAPE;
 use super::tuning::LEVELS;
@@ -88,9 +90,9 @@ impl Worker {
 #[derive(Clone, Copy, Default)]
 pub struct TiedUp {
     pub count: usize,
-    /// When one of them last got on.
+    /// When one of them last got on, or the first came.
     pub moved_at: Nanos,
-    /// How many have got on since the last joined them.
+    /// How many have got on since the last of that shape started.
     pub moved: usize,
 }
 
@@ -107,6 +109,7 @@ pub struct Workers {
     tied_up: FxHashMap<ShapeId, TiedUp>,
     lock_waiters: usize,
     epoch: u64,
+    idleness: Idleness,
 }
 
 impl Workers {
@@ -133,6 +136,28 @@ impl Workers {
 
     pub fn lock_waiters(&self) -> usize {
         self.lock_waiters
+    }
+
+    /// The user and the shape of each.
+    pub fn lock_waiters_by_cap(&self) -> impl Iterator<Item = Capped> {
+        let waiting = self.all.iter().filter(|(_, it)| it.state == Waiting);
+        let jobs = waiting.filter_map(|(_, it)| it.job.as_ref());
+        jobs.filter(|job| job.wait.is_some_and(Wait::is_for_lock))
+            .flat_map(|job| {
+                [
+                    Some(Capped::User(job.account.user)),
+                    job.work.shape().map(Capped::Shape),
+                ]
+            })
+            .flatten()
+    }
+
+    pub(super) fn are_busy(&self) -> bool {
+        self.idleness.is_busy()
+    }
+
+    pub fn is_tied_up_by(&self, shape: ShapeId) -> bool {
+        self.tied_up.contains_key(&shape)
     }
 
     #[cfg(all(test, not(loom)))]
@@ -162,6 +187,9 @@ impl Workers {
     }
 
     pub(super) fn start(&mut self, key: usize, job: Job, state: WorkerState, now: Nanos) {
+        if let Some(tied_up) = self.tied_up.get_mut(&job.work.shape().unwrap_or(NO_SHAPE)) {
+            tied_up.moved = 0;
+        }
         self.change(key, state, now, |place| *place = Some(job));
         let worker = &mut self.all[key];
         worker.requests += 1;
@@ -198,6 +226,7 @@ impl Workers {
             (true, false) => self.active.retain(|&other| other != key),
             _ => {}
         }
+        self.idleness.note(self.active.is_empty(), now);
         if old == Parked
             && let Some(index) = self.parked.iter().rposition(|&other| other == key)
         {
@@ -223,6 +252,7 @@ impl Workers {
             sampled_at: now,
         });
         self.active.push(key);
+        self.idleness.note(false, now);
         self.tally(key, true, now);
         key
     }
@@ -257,11 +287,12 @@ impl Workers {
             _ => {}
         }
         let shape = job.work.shape().unwrap_or(NO_SHAPE);
-        let tied_up = self.tied_up.entry(shape).or_default();
+        let tied_up = self.tied_up.entry(shape).or_insert(TiedUp {
+            moved_at: now,
+            ..TiedUp::default()
+        });
         step(&mut tied_up.count);
-        if enters {
-            tied_up.moved = 0;
-        } else {
+        if !enters {
             (tied_up.moved_at, tied_up.moved) = (now, tied_up.moved + 1);
         }
         if tied_up.count == 0 {

@@ -34,6 +34,9 @@ pub const DEFAULTS: Config = Config {
     max_transactions: 0,
     long_transaction: 2 * SECOND,
     transaction_delay: 0,
+    queue_timeout: 0,
+    is_dry_run: false,
+    cancels_abandoned: false,
     spin_wait: 0,
     batch_size: 16,
     report_interval: 0,
@@ -65,7 +68,7 @@ impl Statement {
         let sql = match self {
             Statement::Commit | Statement::SlowCommit(_) => "COMMIT".into(),
             Statement::Begin => "INSERT t SET a = 1".into(),
-            _ => format!("SELECT `{self:?}`"),
+            _ => format!("SELECT a FROM `{self:?}`"),
         };
         [&[sql.len() as u8 + 1, 0, 0, 0, 3], sql.as_bytes()].concat()
     }
@@ -129,6 +132,10 @@ pub struct Dialogue {
     pub is_closed: bool,
     pub timed_out: bool,
     pub is_suspended: bool,
+    pub is_shown: bool,
+    pub is_cancelled: bool,
+    pub refusals: Vec<Refusal>,
+    is_refusing: bool,
     is_killed: bool,
     is_resumed: bool,
     is_served: bool,
@@ -164,6 +171,10 @@ impl Client {
         let mut dialogue = self.dialogue.lock();
         dialogue.pending.push_back(statement);
         self.socket.write();
+    }
+
+    pub fn cancel(&self) {
+        self.dialogue.lock().is_cancelled = true;
     }
 
     pub fn fill_socket(&self) {
@@ -275,6 +286,10 @@ impl Client {
             };
         };
         self.socket.read();
+        (dialogue.is_shown, dialogue.is_cancelled) = (false, false);
+        if std::mem::take(&mut dialogue.is_refusing) {
+            return Step::Answer;
+        }
         self.server.started.lock().unwrap().push(self.number);
         Step::Run(statement)
     }
@@ -373,7 +388,7 @@ impl Session for FakeSession {
         })
     }
 
-    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8])) {
+    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
         self.0.pass(Place::Reading);
         let mut dialogue = self.0.dialogue.lock();
         assert!(
@@ -399,6 +414,32 @@ impl Session for FakeSession {
         }
     }
 
+    fn show_waiting(&mut self, _: Nanos) -> Timeouts {
+        self.0.update(|dialogue| {
+            assert!(
+                !dialogue.is_served && !dialogue.pending.is_empty(),
+                "it is not waiting"
+            );
+            dialogue.is_shown = true;
+        });
+        Timeouts::default()
+    }
+
+    fn is_cancelled(&mut self) -> bool {
+        self.0.look(|dialogue| dialogue.is_cancelled)
+    }
+
+    fn refuse(&mut self, refusal: Refusal, _: usize) -> bool {
+        let mut dialogue = self.0.dialogue.lock();
+        dialogue.refusals.push(refusal);
+        dialogue.is_refusing = true;
+        true
+    }
+
+    fn names(&mut self) -> Names {
+        Names::default()
+    }
+
     fn view(&self) -> Arc<dyn SessionView> {
         self.0.clone()
     }
@@ -412,6 +453,12 @@ impl SessionView for Client {
     fn id(&self) -> u64 {
         self.number as u64
     }
+
+    fn has_hung_up(&self) -> bool {
+        false
+    }
+
+    fn interrupt(&self) {}
 }
 
 pub struct World {
@@ -442,6 +489,14 @@ impl World {
             monitor: Monitor::default(),
             clients: Vec::new(),
         }
+    }
+
+    /// All clients are one user.
+    pub fn cap(&self, limit: Option<usize>) {
+        let user = Capped::User(Default::default());
+        self.pool.set_limits(Limits(
+            limit.map(|limit| (user, limit)).into_iter().collect(),
+        ));
     }
 
     pub fn configure(&self, edit: impl FnOnce(&mut Config)) {
@@ -537,6 +592,7 @@ impl World {
             ),
             (0, None, false)
         );
+        assert!(runtime.capping.caps.lock().is_unused());
         self.server.warnings.lock().unwrap().clone()
     }
 

@@ -7,6 +7,8 @@ mod fake_server;
 mod fake_system;
 #[cfg(not(loom))]
 mod faults;
+#[cfg(not(loom))]
+mod limits;
 #[cfg(loom)]
 mod models;
 #[cfg(not(loom))]

@@ -277,3 +277,23 @@ fn loom_a_ring_is_not_lost_on_a_monitor_that_is_falling_asleep() {
         monitor.join().unwrap();
     });
 }
+
+#[test]
+fn loom_a_new_cap_races_with_a_request_and_its_end() {
+    model(DEFAULTS, 2, |world, clients| {
+        clients.iter().for_each(|client| client.send(Quick));
+        world.cap(Some(1));
+        clients.iter().for_each(|client| client.wait_for_answers(1));
+    });
+}
+
+#[test]
+fn loom_a_kill_races_with_the_grant_of_a_place() {
+    model(DEFAULTS, 2, |world, clients| {
+        world.cap(Some(1));
+        clients.iter().for_each(|client| client.send(Quick));
+        clients[1].kill(&world.pool);
+        clients[0].wait_for_answers(1);
+        wait_until_closed(&clients[1]);
+    });
+}

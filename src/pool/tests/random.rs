@@ -44,6 +44,8 @@ fn random_config(rng: &mut Rng) -> Config {
         kickup_timer: rng.choice([0, 20, 1000]).unwrap() * MILLISECOND,
         transaction_delay: rng.choice([0, 0, 3, 30]).unwrap() * MILLISECOND,
         batch_size: rng.choice([1, 3, 16]).unwrap(),
+        queue_timeout: rng.choice([0, 0, 10]).unwrap() * MILLISECOND,
+        is_dry_run: rng.u8(..5) == 0,
         ..DEFAULTS
     }
 }
@@ -96,7 +98,9 @@ fn run(seed: u64) {
                 *sent += 6;
             }
             4 => client.fill_socket(),
-            5..25 => drop(world.tick(MILLISECOND)),
+            5 => world.cap(rng.choice([None, None, Some(0), Some(1), Some(4)]).unwrap()),
+            6 => client.cancel(),
+            7..25 => drop(world.tick(MILLISECOND)),
             25..50 => {
                 client.send(rng.choice(STATEMENTS).unwrap());
                 *sent += 1;

@@ -90,6 +90,7 @@ impl World {
         while let parked = self.workers(WorkerState::Parked)
             && parked < count
         {
+            eventually(|| self.pool.0.groups().all(|group| group.has_sleeper()));
             self.tick(10 * MILLISECOND);
             eventually(|| self.workers(WorkerState::Parked) > parked);
         }

@@ -89,7 +89,10 @@ fn ask(
     match client.query(sql)? {
         Reply::Error(error) => {
             let is_victim = lock(&round.victims).contains(&client.id());
-            match excuses.contains(&error.code) || (is_victim && error.code == QUERY_INTERRUPTED) {
+            match excuses.contains(&error.code)
+                || error.code == super::teller::REFUSED
+                || (is_victim && error.code == QUERY_INTERRUPTED)
+            {
                 true => Ok(None),
                 false => Err(anyhow::Error::new(error).context(sql.to_owned())),
             }
@@ -119,8 +122,7 @@ pub fn do_chores(round: &Round<'_>, random: &mut Rng) -> Result<()> {
     let mut client = Client::connect(&round.endpoint)?;
     while round.amid_next_beat(random) {
         if let Some((name, sql)) = CHORES.get(random.usize(..2 * CHORES.len())) {
-            client.rows(sql)?;
-            round.tally.add(name);
+            ask(round, &mut client, sql, &[])?.inspect(|_| round.tally.add(name));
         }
     }
     client.quit()

@@ -16,12 +16,23 @@ pub const UNKNOWN_VARIABLE: u16 = 1193;
 const WRONG_VALUE_OR_TYPE: [u16; 2] = [1231, 1232];
 const READ_ONLY: u16 = 1238;
 
+const LIMITS: [&str; 3] = ["user_limits", "statement_limits", "queue_timeout"];
+
 /// So few stay changed that the pool is mostly enabled.
 const MOST_CHANGED: usize = 4;
 
 /// Flags and choices take small numbers too, and the server clamps what is out of range.
 const NUMBERS: [u32; 9] = [0, 1, 2, 3, 8, 20, 100, 5000, u32::MAX];
-const TEXTS: [&str; 3] = ["'root'", "'vandal'", "'vandal,root'"];
+const TEXTS: [&str; 7] = [
+    "'root'",
+    "'vandal'",
+    "'vandal,root'",
+    "'root=0'",
+    "'root=2, vandal=1'",
+    // The tellers' UPDATE.
+    "'91c9fb8626d8590d=0'",
+    "'91c9fb8626d8590d=1'",
+];
 
 /// More than this would be a hang, or a heap of descriptors, that the operator asked for.
 fn ceiling(name: &str) -> u32 {
@@ -124,7 +135,13 @@ impl Variables {
                 continue;
             }
             beats_to_reinstall -= 1;
-            let place = self.next_turn(random);
+            // The limits have every other turn, since they must meet all the rest.
+            let limits = (0..self.all.len())
+                .filter(|&it| LIMITS.iter().any(|end| self.all[it].name.ends_with(end)));
+            let limit = random
+                .choice(Vec::from_iter(limits))
+                .filter(|_| random.bool());
+            let place = limit.unwrap_or_else(|| self.next_turn(random));
             if self.all[place].change(server, random)? {
                 changed.push_front(&self.all[place]);
                 lock(&self.ever_changed).insert(place);

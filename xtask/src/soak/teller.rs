@@ -15,9 +15,10 @@ use super::{
 
 const DEADLOCK: u16 = 1213;
 pub const QUERY_INTERRUPTED: u16 = 1317;
+pub const REFUSED: u16 = 1637;
 const CONNECTION_KILLED: u16 = 1927;
 
-const SESSION_SETTINGS: [&str; 7] = [
+const SESSION_SETTINGS: [&str; 8] = [
     "priority = 'high'",
     "priority = 'low'",
     "priority = 'auto'",
@@ -25,6 +26,7 @@ const SESSION_SETTINGS: [&str; 7] = [
     "high_priority_connection = 0",
     "high_prio_mode = 'none'",
     "high_prio_tickets = 1",
+    "queue_timeout = 5",
 ];
 
 pub fn act(round: &Round<'_>, ledger: &Ledger, random: &mut Rng) -> Result<()> {
@@ -102,6 +104,10 @@ impl Teller<'_> {
     fn excuse(&self, error: Error) -> Result<()> {
         let is_victim = lock(&self.round.victims).contains(&self.client.id());
         match code(&error) {
+            Some(REFUSED) => self
+                .round
+                .tally
+                .add("statements refused by a cap or a timeout"),
             Some(DEADLOCK) => self.round.tally.add("deadlocks"),
             Some(QUERY_INTERRUPTED) if is_victim => self.round.tally.add("statements interrupted"),
             _ => return Err(error),
@@ -148,9 +154,10 @@ impl Teller<'_> {
     fn transfer(&mut self) -> Result<()> {
         let id = self.prepare()?;
         self.ledger.set_fate(id, Fate::InDoubt);
-        self.client
-            .execute("COMMIT")
-            .inspect_err(|_| self.round.tally.add("commits left in doubt"))?;
+        self.client.execute("COMMIT").inspect_err(|error| {
+            assert_ne!(code(error), Some(REFUSED), "a COMMIT was refused");
+            self.round.tally.add("commits left in doubt")
+        })?;
         self.ledger.set_fate(id, Fate::Committed);
         self.round.tally.add("commits acknowledged");
         Ok(())

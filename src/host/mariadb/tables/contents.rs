@@ -6,12 +6,13 @@ use std::ffi::CStr;
 use crate::pool::{Counter, GroupView, Phase, Pool, Wait, WorkerState};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Value {
+pub enum Value<'a> {
+    Null,
     Number(u64),
-    Text(&'static str),
+    Text(&'a str),
 }
 
-pub type Row = Vec<Value>;
+pub type Row = Vec<Value<'static>>;
 
 pub struct Table {
     pub name: &'static CStr,

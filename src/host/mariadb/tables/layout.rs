@@ -77,21 +77,27 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Looks for a table whose fields point back at it and have the names of our columns.
-    pub fn find(api: &Api, peek: &Peek, mention: Mention, table: &Table) -> Option<Self> {
+    /// Looks for a table whose fields point back at it and are these columns: names, and
+    /// whether they allow NULL.
+    pub fn find(
+        api: &Api,
+        peek: &Peek,
+        mention: Mention,
+        columns: &[(&str, bool)],
+    ) -> Option<Self> {
         let words = |start| (0..SEARCHED_WORDS).map_while(move |index| peek.word(start, index));
         let are_fields_of = |target, fields| {
-            let is_column = |index, name: &str| {
+            let is_column = |index, &(name, is_nullable): &(&str, bool)| {
                 let field = peek.word(fields, index)?;
                 let null_flags = peek.word(field, FIELD_NULL_FLAGS)?;
                 Some(
                     peek.word(field, FIELD_TABLE)? == target
                         && peek.has_text(peek.word(field, FIELD_NAME)?, name.as_bytes())
-                        && (null_flags != 0) == (table.nullable == Some(index)),
+                        && (null_flags != 0) == is_nullable,
                 )
             };
-            let mut columns = table.columns.iter().enumerate();
-            columns.all(|(index, name)| is_column(index, name) == Some(true))
+            let mut columns = columns.iter().enumerate();
+            columns.all(|(index, column)| is_column(index, column) == Some(true))
         };
         let (target, fields) =
             words(mention as usize)
@@ -115,7 +121,7 @@ impl Layout {
     /// Returns false if the server could not take the row, and has raised an error.
     ///
     /// # Safety
-    /// The server must be asking for the rows of the table that `find` was given, and `row` must
+    /// The server must be asking for the rows of a table such as `find` was given, and `row` must
     /// be no longer than its columns.
     pub unsafe fn write_row(&self, api: &Api, thd: Thd, mention: Mention, row: &[Value]) -> bool {
         // SAFETY: `find` has checked each step, on this table.
@@ -126,6 +132,7 @@ impl Layout {
                 let vtable = word(field, 0);
                 set_not_null(api, field);
                 match *value {
+                    Value::Null => (api.set_null)(field),
                     Value::Number(number) => {
                         word::<StoreNumber>(vtable, self.store_number)(field, number as i64, true)
                     }

@@ -7,6 +7,7 @@
 mod api;
 mod contents;
 mod layout;
+pub mod own;
 mod peek;
 
 use std::ffi::{c_int, c_void};
@@ -119,7 +120,9 @@ impl Hook {
         }
         let peek = Peek::new()?;
         let layout = self.layout.get_or_init(|| {
-            let layout = Layout::find(self.api, &peek, mention, self.table);
+            let columns = self.table.columns.iter().enumerate();
+            let columns = columns.map(|(index, name)| (*name, self.table.nullable == Some(index)));
+            let layout = Layout::find(self.api, &peek, mention, &columns.collect::<Vec<_>>());
             if layout.is_none() {
                 let reason = "this build's TABLE is not laid out as expected";
                 warn(&self.table.name.to_string_lossy(), reason);

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 
-use super::table::Column::{self, *};
-use super::table::{Table, Timestamp};
+use crate::host::table::Column::{self, *};
+use crate::host::table::{Table, Timestamp};
 use crate::pool::{ConnectionView, Phase, Pool, Task};
 
 pub struct Connections {

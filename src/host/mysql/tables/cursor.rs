@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int, c_uint};
 
 use super::API;
 use super::api::*;
-use super::table::{Column, Table};
+use crate::host::table::{Column, Table};
 use crate::host::{guard, with_pool};
 
 /// Only steers the optimizer.

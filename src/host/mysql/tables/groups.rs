@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use super::table::Column::{self, *};
-use super::table::Table;
+use crate::host::table::Column::{self, *};
+use crate::host::table::Table;
 use crate::pool::{Config, Counter, GroupView, MILLISECOND, Pool, Wait, WorkerState};
 
 pub struct GroupState {

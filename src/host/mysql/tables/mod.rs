@@ -4,7 +4,6 @@ mod api;
 mod connections;
 mod cursor;
 mod groups;
-mod table;
 mod threads;
 
 use std::ffi::c_uint;
@@ -13,15 +12,19 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::host::log::{self, Level};
+use crate::host::usage_tables::{Requests, Shapes, Users};
 use api::{Api, EVICT_ALL, Share};
 
 static API: LazyLock<Result<Api, String>> = LazyLock::new(Api::resolve);
-static SHARES: LazyLock<[Share; 4]> = LazyLock::new(|| {
+static SHARES: LazyLock<[Share; 7]> = LazyLock::new(|| {
     [
         cursor::share::<threads::ThreadState>(),
         cursor::share::<groups::GroupState>(),
         cursor::share::<groups::GroupStats>(),
         cursor::share::<connections::Connections>(),
+        cursor::share::<Shapes>(),
+        cursor::share::<Users>(),
+        cursor::share::<Requests>(),
     ]
 });
 /// The server runs one INSTALL or UNINSTALL at a time.

@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use super::table::Column::{self, *};
-use super::table::{Table, Timestamp};
+use crate::host::table::Column::{self, *};
+use crate::host::table::{Table, Timestamp};
 use crate::pool::{MILLISECOND, Nanos, Pool, Wait, WorkerState, WorkerView};
 
 pub struct ThreadState {

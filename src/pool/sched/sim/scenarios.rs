@@ -343,6 +343,15 @@ fn hot_rows_stay_busy_with_few_waiters() {
 }
 
 #[test]
+fn a_busy_group_lets_fewer_wait_for_hot_rows() {
+    let hot = clients(1024, |rng| {
+        vec![BEGIN, POINT, update(rng.u64(..8)), POINT, COMMIT]
+    });
+    let world = world(DEFAULTS, [hot]).run(SECOND).measure(SECOND);
+    assert!(world.most_lock_waiters <= 36, "{}", world.most_lock_waiters);
+}
+
+#[test]
 fn warm_rows_are_not_held_back() {
     let warm = clients(120, |rng| {
         vec![BEGIN, update(rng.u64(..60)).think(80 * MS), COMMIT]

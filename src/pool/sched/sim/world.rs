@@ -12,7 +12,7 @@ use crate::pool::host::{Idle, Wait};
 use crate::pool::sched::tuning::{QUANTUM, TICK};
 use crate::pool::sched::*;
 use crate::pool::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
-use crate::shape::{Command, Scope, Shape, ShapeId, User};
+use crate::shape::{Command, Opening, Scope, Shape, ShapeId, User};
 
 const START: Nanos = 1000 * SECOND;
 /// From a wake-up until the thread runs.
@@ -218,7 +218,7 @@ impl World {
 
     fn idle(&self, client: usize) -> Idle {
         let (client, mut scope) = (&self.clients[client], Scope::default());
-        scope.user = User(self.sets[client.set].user);
+        scope.user = User(self.sets[client.set].user.into());
         Idle {
             is_holder: client.is_holder,
             priority: self.sets[client.set].priority,
@@ -424,6 +424,7 @@ impl World {
             Work::Statement(Shape {
                 id: ShapeId(user << 48 | text),
                 command,
+                opening: Opening::Other,
             })
         };
         Request {
@@ -496,6 +497,7 @@ impl World {
             started_at,
             cpu: (now - started_at >= QUANTUM).then_some(worker.cpu),
             slept: may_commit.then_some(slept),
+            refusal: None,
         };
         let client = &mut self.clients[number];
         self.records[client.set].cpu += statement.cost;

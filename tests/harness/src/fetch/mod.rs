@@ -178,11 +178,30 @@ pub fn cmake_lint() -> Result<Command> {
     Ok(command)
 }
 
-/// A command that runs `prometheus-mysqld-exporter` or `promtool`.
+/// A command that runs `prometheus`, `prometheus-mysqld-exporter` or `promtool`.
 pub fn prometheus(program: &str) -> Result<Command> {
     let packages = ["prometheus", "prometheus-mysqld-exporter"];
     let root = debian::root("prometheus", Suite::Bookworm, &packages)?;
     Ok(Command::new(root.join("usr/bin").join(program)))
+}
+
+/// A command that runs a tool of Percona Toolkit, such as `pt-kill`.
+pub fn percona_toolkit(tool: &str) -> Result<Command> {
+    let root = debian::root("percona-toolkit", Suite::Bookworm, &["percona-toolkit"])?;
+    let [libraries, _] = launcher::library_dirs(&root);
+    let modules = [
+        libraries.join("perl5/5.36"),
+        root.join("usr/share/perl5"),
+        libraries.join("perl/5.36"),
+        root.join("usr/share/perl/5.36"),
+        libraries.join("perl-base"),
+    ];
+    let mut command = Command::new(root.join("usr/bin/perl"));
+    command
+        .env("PERL5LIB", env::join_paths(modules)?)
+        .env("MARIADB_PLUGIN_DIR", libraries.join("libmariadb3/plugin"))
+        .arg(root.join("usr/bin").join(tool));
+    Ok(command)
 }
 
 /// What bindgen needs to read MariaDB's public plugin headers.

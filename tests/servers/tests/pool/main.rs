@@ -4,6 +4,7 @@ mod accounting;
 mod accounts;
 mod acknowledgements;
 mod batches;
+mod caps;
 mod clusters;
 mod commit;
 mod counters;
@@ -18,6 +19,7 @@ mod packaging;
 mod parallel;
 mod promises;
 mod protocol;
+mod queue;
 mod refusal;
 mod scale;
 mod scheduling;
@@ -28,6 +30,7 @@ mod shutdown;
 mod support;
 mod tables;
 mod timeouts;
+mod toolkit;
 mod uninstall;
 mod variables;
 
@@ -44,6 +47,9 @@ fn main() -> ExitCode {
         scale::CASES,
         parallel::CASES,
         faults::CASES,
+        toolkit::CASES,
+        queue::CASES,
+        caps::CASES,
         timeouts::CASES,
         commit::CASES,
         loading::CASES,

@@ -5,17 +5,20 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::{SocketAddr, TcpStream},
-    process::Child,
+    path::Path,
+    process::{Child, Command},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use sluice_harness::{PATIENCE, Server, ServerKind, fetch, process, wait_until, workspace_root};
 use sluice_server_tests::{Case, cases, mariadb};
 
-use crate::support::{pooled, pooled_clients, start_statement};
+use crate::caps::shared_round;
+use crate::support::{create_counters, pooled, pooled_clients, start_statement, with_traffic};
 
 pub const CASES: &[Case] = cases![
     the_exporter_follows_the_pool,
+    an_overload_raises_the_alerts_and_fills_the_dashboard,
     // It needs no server, so one family will do.
     the_alert_rules_pass_their_tests if mariadb,
 ];
@@ -35,7 +38,11 @@ fn the_exporter_follows_the_pool(kind: ServerKind) -> Result<()> {
         let metric = format!("mysql_global_status_{}", name.to_lowercase());
         assert!(metrics.contains_key(&metric), "{name} is not exported");
     }
-    for file in ["packaging/alerts.yml", "docs/prometheus.md"] {
+    for file in [
+        "packaging/alerts.yml",
+        "packaging/dashboard.json",
+        "docs/prometheus.md",
+    ] {
         let text = fs::read_to_string(workspace_root().join(file))?;
         let named = metric_names(&text);
         assert!(!named.is_empty(), "{file} names no metric");
@@ -70,6 +77,66 @@ fn expect_figures_of_a_known_load(server: &Server, exporter: &Exporter) -> Resul
     let after = server.status("Threadpool_requests")?;
     assert!(before > 0 && (before..=after).contains(&exported));
     Ok(())
+}
+
+fn an_overload_raises_the_alerts_and_fills_the_dashboard(kind: ServerKind) -> Result<()> {
+    let server = pooled(kind).start()?;
+    create_counters(&server, 1)?;
+    let (exporter, dir) = (Exporter::start(&server)?, server.dir());
+    let read = |name| fs::read_to_string(workspace_root().join("packaging").join(name));
+    // As they ship, but without their minutes of patience.
+    let rules = read("alerts.yml")?;
+    let rules = rules
+        .lines()
+        .filter(|line| !line.trim().starts_with("for:"));
+    fs::write(
+        dir.join("alerts.yml"),
+        rules.collect::<Vec<_>>().join("\n").replace("[5m]", "[5s]"),
+    )?;
+    let config = format!(
+        "global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: [alerts.yml]\n\
+         scrape_configs: [{{job_name: mysql, static_configs: [{{targets: ['{}']}}]}}]",
+        exporter.address
+    );
+    fs::write(dir.join("prometheus.yml"), config)?;
+    let mut command = fetch::prometheus("prometheus")?;
+    command.current_dir(dir).args([
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=samples",
+    ]);
+    let prometheus = Exporter::listening(command, &dir.join("prometheus.log"))?;
+    let has_data = |query: &str| {
+        let mut promtool = fetch::prometheus("promtool")?;
+        promtool.args([
+            "query",
+            "instant",
+            &format!("http://{}", prometheus.address),
+            query,
+        ]);
+        process::output_of(promtool).map(|answer| answer.contains("=>"))
+    };
+
+    with_traffic(pooled_clients(&server, 100)?, shared_round, |_| {
+        wait_until("the alert fires", || {
+            // It answers with an error until it is ready.
+            Ok(has_data("ALERTS{alertname='SluiceBacklog',alertstate='firing'}").unwrap_or(false))
+        })
+    })?;
+    let dashboard: serde_json::Value = serde_json::from_str(&read("dashboard.json")?)?;
+    let panels = dashboard["panels"].as_array().context("no panels")?;
+    assert!(panels.len() > 5);
+    for target in panels
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
+        let query = target["expr"].as_str().context("no query")?;
+        let query = query
+            .replace("$instance", ".*")
+            .replace("$__rate_interval", "1m");
+        ensure!(has_data(&query)?, "{query} gives nothing");
+    }
+    drop((prometheus, exporter));
+    server.shutdown()
 }
 
 fn the_alert_rules_pass_their_tests(_: ServerKind) -> Result<()> {
@@ -112,21 +179,25 @@ impl Exporter {
             server.execute("GRANT SLAVE MONITOR ON *.* TO prometheus@localhost")?;
         }
         let source = format!("prometheus:secret@unix({})/", server.socket().display());
-        let log = server.dir().join("exporter.log");
         let mut command = fetch::prometheus("prometheus-mysqld-exporter")?;
-        command
-            .env("DATA_SOURCE_NAME", source)
-            .arg("--web.listen-address=127.0.0.1:0")
-            .stderr(File::create(&log)?);
+        command.env("DATA_SOURCE_NAME", source);
         if matches!(server.kind(), ServerKind::MySql84 | ServerKind::MySql97) {
             command.arg("--no-collect.slave_status");
         }
+        Self::listening(command, &server.dir().join("exporter.log"))
+    }
+
+    /// Also starts Prometheus itself, which exports metrics too.
+    fn listening(mut command: Command, log: &Path) -> Result<Self> {
+        command
+            .arg("--web.listen-address=127.0.0.1:0")
+            .stderr(File::create(log)?);
         let mut exporter = Self {
             process: process::spawn_tied(command)?,
             address: ([127, 0, 0, 1], 0).into(),
         };
         wait_until("the exporter listens", || {
-            let log = fs::read_to_string(&log)?;
+            let log = fs::read_to_string(log)?;
             if let Some(status) = exporter.process.try_wait()? {
                 bail!("it ended with {status}\n{log}");
             }

@@ -228,6 +228,7 @@ fn expect_contents(dir: &Path, prefix: &str, own: &[(&str, PathBuf)]) -> Result<
     add("doc/sluice", "", "LICENSE");
     add("sluice", "packaging", "sluice.cnf");
     add("sluice", "packaging", "alerts.yml");
+    add("sluice", "packaging", "dashboard.json");
     for (to, from) in [
         ("doc/sluice/docs", "docs"),
         ("sluice/sql", "sql"),

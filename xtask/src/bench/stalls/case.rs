@@ -79,6 +79,8 @@ pub enum Case {
     Newcomers,
     /// One client's small transactions among 1,000 connections' large ones
     LightTransaction,
+    /// 50 endless statements of a user with thread_pool_user_limits=1, beside 32 clients' point selects
+    CappedReports,
     /// 120 clients lock one of 60 rows, think for 80 ms and commit; one group
     WarmRows,
     /// Two applications send the same select, one with autocommit=0; one group

@@ -44,6 +44,7 @@ pub enum Figure {
     ShareWithoutAutocommit,
     ShareOfOldConnections,
     StatementsAtOnce,
+    ShareOfUndisturbed,
 }
 
 pub type Reading = (Figure, f64);
@@ -70,6 +71,7 @@ impl Figure {
             Self::ShareOfThreads => format!("{value:.3}"),
             Self::ShareWithAutocommit
             | Self::ShareWithoutAutocommit
+            | Self::ShareOfUndisturbed
             | Self::ShareOfOldConnections => format!("{:.0}%", 100.0 * value),
             Self::ScansPerSecond | Self::PagesPerSecond | Self::StatementsAtOnce => {
                 format!("{value:.1}")
@@ -108,6 +110,7 @@ impl fmt::Display for Figure {
             Self::ShareWithAutocommit => "share with autocommit",
             Self::ShareWithoutAutocommit => "share without",
             Self::ShareOfOldConnections => "old connections' share",
+            Self::ShareOfUndisturbed => "share of the undisturbed rate",
             Self::StatementsAtOnce => "statements at once",
         })
     }

@@ -71,6 +71,7 @@ fn method(case: Case) -> Method {
         Case::XaCommit => InTurns(holders::xa_commit),
         Case::Newcomers => InTurns(rates::newcomers),
         Case::LightTransaction => InTurns(bystanders::light_transaction),
+        Case::CappedReports => InTurns(rates::capped_reports),
         Case::WarmRows => InTurns(rates::warm_rows),
         Case::TwoApplications => InTurns(rates::two_applications),
     }

@@ -15,7 +15,7 @@ use sluice_harness::wait_until;
 
 use super::{
     figures::{Figure, Reading},
-    statements::{LARGE_TABLE, SCAN, range_selects},
+    statements::{LARGE_TABLE, SCAN, range_selects, write_point_select},
     turn::{ONSET, Turn, UNTIL_STOPPED, crowd, disperse, without_autocommit},
 };
 
@@ -32,6 +32,22 @@ pub fn reports_and_pages(turn: &Turn<'_>) -> Result<Vec<Reading>> {
     let [rate] = scripts_per_second(turn, [&pages]);
     disperse(pages)?;
     Ok(vec![(Figure::PagesPerSecond, rate)])
+}
+
+pub fn capped_reports(turn: &Turn<'_>) -> Result<Vec<Reading>> {
+    let user = turn.account("reports")?;
+    turn.set_for_sluice("thread_pool_user_limits", format!("'{}=1'", user.user))?;
+    let mut reports = Hogs::new(&user, 50)?;
+    let others = crowd(
+        &turn.account("app")?,
+        32,
+        Script::of_statements(1, write_point_select),
+    )?;
+    let [undisturbed] = scripts_per_second(turn, [&others]);
+    reports.begin()?;
+    let [rate] = scripts_per_second(turn, [&others]);
+    disperse(others)?;
+    Ok(vec![(Figure::ShareOfUndisturbed, rate / undisturbed)])
 }
 
 pub fn goodbyes(turn: &Turn<'_>) -> Result<Vec<Reading>> {

@@ -125,6 +125,11 @@ fn overload_targets() -> Vec<Target> {
             Figure::ShareWithoutAutocommit,
             AtLeast(0.4),
         ),
+        (
+            Case::CappedReports,
+            Figure::ShareOfUndisturbed,
+            AtLeast(0.4),
+        ),
         (Case::LowHolder, Figure::Update, AtMost(500.0)),
         (Case::TableSwap, Figure::Swap, AtMost(2000.0)),
         (Case::XaCommit, Figure::Commit, AtMost(300.0)),

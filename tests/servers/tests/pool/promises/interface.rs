@@ -74,6 +74,9 @@ fn observe(kind: ServerKind) -> Result<Vec<String>> {
     };
     let servers_own = variables()?;
     server.install_plugin()?;
+    if kind.is_mariadb() {
+        server.execute("INSTALL SONAME 'sluice.so'")?;
+    }
     server.execute(&fs::read_to_string(
         workspace_root().join("sql/install_parallel_read.sql"),
     )?)?;
@@ -126,6 +129,8 @@ fn traits_of(server: &Server, name: &str, default: &str) -> Result<Vec<String>> 
         traits.push(format!("takes numbers {min} to {max}"));
     } else if server.set_global(name, "REPEAT('x', 1024)").is_ok() {
         traits.push("takes 1024 bytes of text".into());
+    } else if default.is_empty() {
+        traits.push("takes a list".into());
     } else {
         let choices =
             (0..).map_while(|index| Some(format!("takes {} or {index}", after_setting(index)?)));

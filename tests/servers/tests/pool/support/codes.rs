@@ -8,6 +8,7 @@ pub const LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub const DEADLOCK: u16 = 1213;
 pub const QUERY_INTERRUPTED: u16 = 1317;
 pub const STACK_OVERRUN: u16 = 1436;
+pub const REFUSED: u16 = 1637;
 pub const MARIADB_STATEMENT_TIMEOUT: u16 = 1969;
 pub const MYSQL_STATEMENT_TIMEOUT: u16 = 3024;
 pub const MYSQL_CLIENT_INACTIVE: u16 = 4031;

@@ -22,6 +22,9 @@ pub const HUGE_RESULT: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT
 /// Burns CPU until it is killed.
 pub const ENDLESS_WORK: &str = "SELECT BENCHMARK(1000000000000, SHA2('sluice', 512))";
 
+/// How the process list shows a request in the pool's queues.
+pub const WAITING: &str = "command = 'Query' AND state = 'waiting in thread pool'";
+
 /// Whether to run on the bare server. The tests of what clients see must pass there too, which
 /// shows that they expect the server's behaviour and not merely the pool's.
 pub fn without_plugin() -> bool {
@@ -64,6 +67,7 @@ pub fn wait_until_drained(server: &Server) -> Result<()> {
         "queued_high",
         "queued_low",
         "queued_long",
+        "capped",
     ];
     gauges
         .into_iter()

@@ -128,7 +128,7 @@ pub fn an_install_replaces_the_tables_that_a_restart_left(kind: ServerKind) -> R
     server.execute("DELETE FROM mysql.plugin")?;
     server.restart()?;
     let (mut reader, sql) = (observer(&server)?, format!("SELECT * FROM {GROUP_STATE}"));
-    assert_eq!(reader.number(LISTED_TABLES)?, 4);
+    assert_eq!(reader.number(LISTED_TABLES)?, 7);
     assert_eq!(reader.query(&sql)?.error_code(), Some(NO_SUCH_TABLE));
     server.install_plugin()?;
     assert!(!reader.rows(&sql)?.is_empty());

@@ -139,6 +139,9 @@ fn the_manual_names_each_column_and_its_statements_run(kind: ServerKind) -> Resu
     };
     with_server(pooled(kind), |server| {
         let mut client = pooled_client(server)?;
+        if kind.is_mariadb() {
+            server.execute("INSTALL SONAME 'sluice.so'")?;
+        }
         for table in tables(kind) {
             for column in client.rows(&format!("DESCRIBE {table}"))? {
                 let name = column[0].as_ref().context("no name")?;

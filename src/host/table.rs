@@ -30,8 +30,9 @@ pub enum Column<Row> {
     BigInt(fn(&Row) -> u64),
     BigIntOrNull(fn(&Row) -> Option<u64>),
     /// With its greatest length.
-    Text(u8, fn(&Row) -> &'static str),
-    TextOrNull(u8, fn(&Row) -> Option<&'static str>),
+    Text(u16, fn(&Row) -> &str),
+    /// An empty text is NULL too.
+    TextOrNull(u16, fn(&Row) -> Option<&str>),
 }
 
 impl<Row> Column<Row> {

@@ -1,0 +1,170 @@
+//! Our own tables in INFORMATION_SCHEMA. Each is a plugin, which `INSTALL SONAME` installs with the pool.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::ptr::null;
+use std::sync::OnceLock;
+
+use super::api::*;
+use super::contents::Value;
+use super::layout::Layout;
+use super::peek::Peek;
+use super::{API, FAILED, warn};
+use crate::host::abi::{MariaDbPlugin, SCHEMA_TABLE_PLUGIN};
+use crate::host::symbols::symbols;
+use crate::host::table::Column;
+use crate::host::usage_tables::{Requests, Shapes, UsageTable, Users};
+use crate::host::{Thd, bytes_at, check_tested, guard, leak_list, with_pool};
+
+const UNSIGNED: c_uint = 32;
+const PROCESS: u64 = 1 << 8;
+
+symbols! {
+    pub struct Symbols {
+        number: *const c_void = c"type_handler_ulonglong",
+        text: *const c_void = c"type_handler_varchar",
+        /// The start of the first built-in `ST_SCHEMA_TABLE`.
+        built_in: &'static (*const c_char, usize) = c"schema_tables",
+        lacks: unsafe extern "C" fn(Thd, privilege: u64, is_quiet: bool) -> bool
+            = c"_Z19check_global_accessP3THD11privilege_tb",
+        account_name: unsafe extern "C" fn(Thd, length: *mut usize) -> *const u8 = c"thd_priv_user",
+    }
+}
+
+/// The server's `ST_FIELD_INFO`.
+#[repr(C)]
+struct ColumnInfo {
+    handler: *const c_void,
+    length: c_uint,
+    flags: c_uint,
+    choices: usize,
+    name: Name,
+    /// 1 allows NULL.
+    nullability: usize,
+    rest: [usize; 3],
+}
+
+const _: () = assert!(size_of::<ColumnInfo>() == 72);
+
+/// `pool` is the daemon's declaration.
+pub fn declarations(pool: &MariaDbPlugin) -> [MariaDbPlugin; 3] {
+    fn declare<T: UsageTable>(pool: &MariaDbPlugin) -> MariaDbPlugin {
+        MariaDbPlugin {
+            kind: SCHEMA_TABLE_PLUGIN,
+            name: T::SCHEMA_NAME.as_ptr(),
+            description: c"A table of the Sluice thread pool".as_ptr(),
+            init: Some(init::<T>),
+            deinit: None,
+            system_vars: std::ptr::null_mut(),
+            ..*pool
+        }
+    }
+    [
+        declare::<Shapes>(pool),
+        declare::<Users>(pool),
+        declare::<Requests>(pool),
+    ]
+}
+
+unsafe extern "C" fn init<T: UsageTable>(descriptor: *mut c_void) -> c_int {
+    let describe = || -> Result<(), String> {
+        check_tested(&crate::host::mariadb::FAMILY)?;
+        let symbols = Symbols::resolve()?;
+        API.as_ref()?;
+        // SAFETY: the server passes a zeroed `ST_SCHEMA_TABLE`: the name, which from 11.x has a
+        // length, and then the columns and the functions for FLUSH and for reading.
+        unsafe {
+            let (name, next) = *symbols.built_in;
+            let has_length = CStr::from_ptr(name).count_bytes() == next;
+            let rest = descriptor
+                .cast::<*const c_void>()
+                .add(1 + usize::from(has_length));
+            rest.write(columns::<T>(&symbols).cast());
+            rest.add(2).write(fill::<T> as *const c_void);
+        }
+        Ok(())
+    };
+    let outcome =
+        guard(|| describe().inspect_err(|reason| warn(&T::SCHEMA_NAME.to_string_lossy(), reason)));
+    c_int::from(outcome != Some(Ok(())))
+}
+
+fn is_nullable<T>(column: &Column<T>) -> bool {
+    use Column::*;
+    matches!(column, IntOrNull(_) | BigIntOrNull(_) | TextOrNull(..))
+}
+
+fn columns<T: UsageTable>(symbols: &Symbols) -> *mut ColumnInfo {
+    let info = |(handler, length, flags), name, is_nullable: bool| ColumnInfo {
+        handler,
+        length,
+        flags,
+        choices: 0,
+        name,
+        nullability: is_nullable.into(),
+        rest: [0; _],
+    };
+    let columns = T::COLUMNS.iter().map(|(name, column)| {
+        let kind = match *column {
+            Column::Text(length, _) | Column::TextOrNull(length, _) => {
+                (symbols.text, length.into(), 0)
+            }
+            _ => (symbols.number, 21, UNSIGNED),
+        };
+        let start = CString::new(*name).unwrap_or_default().into_raw();
+        info(kind, Name(start.cast(), name.len()), is_nullable(column))
+    });
+    leak_list(columns, info((null(), 0, 0), Name(null(), 0), false))
+}
+
+fn values<T: UsageTable>(row: &T) -> Vec<Value<'_>> {
+    let number = |number: Option<u64>| number.map_or(Value::Null, Value::Number);
+    let values = T::COLUMNS.iter().map(|(_, column)| match column {
+        Column::Int(read) => Value::Number(read(row) as u64),
+        Column::IntOrNull(read) => number(read(row).map(|it| it as u64)),
+        Column::BigInt(read) => Value::Number(read(row)),
+        Column::BigIntOrNull(read) => number(read(row)),
+        Column::Text(_, read) => Value::Text(read(row)),
+        Column::TextOrNull(_, read) => read(row)
+            .filter(|it| !it.is_empty())
+            .map_or(Value::Null, Value::Text),
+    });
+    values.collect()
+}
+
+/// As in the process list, an account without PROCESS sees only its own user's rows.
+unsafe extern "C" fn fill<T: UsageTable>(thd: Thd, mention: Mention, _: *mut c_void) -> c_int {
+    // One table's layout is that of all.
+    static LAYOUT: OnceLock<Option<Layout>> = OnceLock::new();
+    let fill = || {
+        let (api, symbols) = (API.as_ref().ok()?, Symbols::resolve().ok()?);
+        if LAYOUT.get().is_none() {
+            let peek = Peek::new()
+                .inspect_err(|error| api.fail_statement(error))
+                .ok()?;
+            let columns = T::COLUMNS
+                .iter()
+                .map(|(name, column)| (*name, is_nullable(column)));
+            LAYOUT.get_or_init(|| Layout::find(api, &peek, mention, &columns.collect::<Vec<_>>()));
+        }
+        let Some(layout) = LAYOUT.get()? else {
+            return Some(true);
+        };
+        // SAFETY: the server is asking for this table, on the THD's own thread.
+        unsafe {
+            let mut length = 0;
+            let user =
+                String::from_utf8_lossy(bytes_at((symbols.account_name)(thd, &mut length), length));
+            let sees_all = !(symbols.lacks)(thd, PROCESS, true);
+            let rows = with_pool(T::rows).unwrap_or_default();
+            let mut visible = rows
+                .iter()
+                .filter(|row| sees_all || (row.user() == user && length > 0));
+            Some(visible.all(|row| layout.write_row(api, thd, mention, &values(row))))
+        }
+    };
+    if guard(fill) == Some(Some(true)) {
+        0
+    } else {
+        FAILED
+    }
+}
