@@ -27,7 +27,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::os::Linux;
-use crate::pool::{Config, Host, Pool, ThreadKind, Wait};
+use crate::pool::{Config, Host, Limits, Pool, ThreadKind, Wait};
 use crate::settings;
 use log::Level;
 use threads::NewThread;
@@ -170,10 +170,14 @@ fn check_tested(family: &Family) -> Result<(), String> {
     }
 }
 
-/// Pooled sessions carry on. It must not wait for them: the caller may be one.
+/// Pooled sessions carry on, without caps that nobody could lift. It must not wait for them: the
+/// caller may be one.
 fn stop_serving() {
     scan::end_calls();
-    with_pool(|pool| pool.set_serving(false));
+    with_pool(|pool| {
+        pool.set_serving(false);
+        pool.set_limits(Limits::default());
+    });
 }
 
 /// For shutdown, when the server has closed every session.

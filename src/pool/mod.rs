@@ -3,7 +3,7 @@
 //! **Nouns.** A *connection* belongs to a *group*, which has an epoll set, a scheduler and
 //! *workers*. What a client sends is a *request*. Its *shape* is its user, schema and text without
 //! literals, and a shape's *profile* is what it has lately cost. That puts the request in a *level*:
-//! cheap, or one of three dear ones. A cheap request runs in one of the group's few *slots*.
+//! cheap, or one of four dear ones. A cheap request runs in one of the group's few *slots*.
 //!
 //! **One path.** A worker polls, reads each request ahead and hands it to the scheduler. It then
 //! asks for the next request to run, runs it, and reports what that cost. A request that waits,

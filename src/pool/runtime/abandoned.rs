@@ -21,7 +21,10 @@ pub struct Sweep(AtomicBool);
 /// On a thread of its own, since an interrupt waits for the server's mutexes.
 pub fn sweep(runtime: &Arc<Runtime>, cx: &Context) {
     let mut numbers = Vec::new();
-    for group in runtime.groups().filter(|_| cx.config.cancels_abandoned) {
+    for group in runtime
+        .groups()
+        .filter(|_| cx.config.cancels_abandoned && runtime.is_serving())
+    {
         group.inspect(|state| {
             let jobs = state.scheduler.workers().iter().flat_map(|(_, it)| &it.job);
             let old = jobs.filter(|job| cx.elapsed(job.started_at) >= WORTH_A_LOOK);

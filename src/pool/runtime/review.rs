@@ -40,7 +40,9 @@ fn one(runtime: &Arc<Runtime>, entry: &Entry, cx: &Context) -> Option<()> {
     } else {
         timeout(opening, &account, timeouts, waited, cx)?
     };
-    let mut state = still_waiting()?;
+    // After UNINSTALL our variables are gone, so nobody could turn these two off.
+    let is_ours = matches!(refusal, Refusal::QueueTimeout | Refusal::Abandoned);
+    let mut state = still_waiting().filter(|_| !is_ours || runtime.is_serving())?;
     if refusal != Refusal::QueueTimeout || !cx.config.is_dry_run {
         let request = connection.requeue(&mut state, Work::Refusal);
         state.refusal = Some(refusal);

@@ -6,8 +6,14 @@ use crate::pool::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 /// CPU time after which a request loses its slot. A hand-off costs about 1% of that.
 pub const QUANTUM: Nanos = 2 * MILLISECOND;
-/// Where the levels above the cheap one begin: a page, a scan, a report.
-pub const LEVEL_COSTS: [Nanos; 3] = [QUANTUM, 16 * MILLISECOND, 500 * MILLISECOND];
+/// Where the levels above the cheap one begin: a page, a small scan, a large one, a report. An
+/// endless statement shares each level for as long as it takes to outgrow it, so none may be wide.
+pub const LEVEL_COSTS: [Nanos; 4] = [
+    QUANTUM,
+    16 * MILLISECOND,
+    64 * MILLISECOND,
+    500 * MILLISECOND,
+];
 pub const LEVELS: usize = LEVEL_COSTS.len() + 1;
 /// Of a shape's last eight runs, those that make it dear, or a sleeper. Holding back a cheap request
 /// does more harm than letting a dear one in.

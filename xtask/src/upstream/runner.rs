@@ -146,7 +146,7 @@ impl Runner {
 
     fn command(&self, stage: Stage, tests: &[&str], var: &Path) -> Result<Command> {
         let scheduler = match stage {
-            Stage::Sluice | Stage::SluiceAgain => "--plugin-load-add=sluice.so",
+            Stage::Sluice | Stage::SluiceAgain => "--plugin-load-add=thread_pool=sluice.so",
             Stage::Bare => "",
             Stage::VendorPool if self.kind.is_mariadb() => "--thread-handling=pool-of-threads",
             Stage::VendorPool => "--plugin-load-add=thread_pool.so",

@@ -190,6 +190,22 @@ fn endless_statements_all_start_and_pages_get_their_share_beside_them() {
 }
 
 #[test]
+fn pages_soon_pass_endless_statements_that_began_with_them() {
+    let (reports, pages) = (
+        repeating(20, &[read(11, HOUR)]),
+        repeating(16, &[read(12, 20 * MS)]),
+    );
+    let world = world(TWO, [pages, reports])
+        .run(3 * SECOND / 2)
+        .measure(3 * SECOND);
+    assert!(
+        world.records[0].cpu >= 6 * SECOND * 16 / 36 * 9 / 10,
+        "{}",
+        world.records[0].cpu
+    );
+}
+
+#[test]
 fn cheap_work_gets_as_much_cpu_as_the_dear_work_that_runs() {
     let cheap = repeating(64, &[RANGE]).after(3 * SECOND);
     let world = world(DEFAULTS, [cheap, repeating(8, &[read(11, HOUR)])])

@@ -22,6 +22,7 @@ pub const CASES: &[Case] = cases![
     a_shape_can_be_refused_from_an_option_file,
     no_cap_stops_a_release_a_holder_or_the_operator,
     a_dry_run_only_counts,
+    uninstall_lifts_caps_and_timeouts,
     a_malformed_list_names_its_item_and_changes_nothing,
     the_tables_add_up_and_show_no_literal,
 ];
@@ -240,6 +241,21 @@ fn a_dry_run_only_counts(kind: ServerKind) -> Result<()> {
         assert_eq!(server.status("Threadpool_dry_run_timeouts")?, 1);
         Ok(())
     })
+}
+
+fn uninstall_lifts_caps_and_timeouts(kind: ServerKind) -> Result<()> {
+    let server = pooled(kind).start()?;
+    let (mut client, mut hasty) = (pooled_client(&server)?, pooled_client(&server)?);
+    hasty.execute("SET thread_pool_queue_timeout = 1")?;
+    let cork = Cork::new(&server, pooled_client(&server)?)?;
+    client.send("DO 1")?;
+    server.wait_for_status("Threadpool_capped", 1)?;
+    server.set_global("thread_pool_transaction_delay", 100)?;
+    server.uninstall_plugin()?;
+    client.read_reply()?.rows()?;
+    hasty.execute("DO 1")?;
+    drop(cork);
+    server.shutdown()
 }
 
 fn a_malformed_list_names_its_item_and_changes_nothing(kind: ServerKind) -> Result<()> {

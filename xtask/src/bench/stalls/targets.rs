@@ -85,7 +85,7 @@ fn shared_targets() -> Vec<Target> {
         ));
         targets.push((case, Figure::ScansPerSecond, Bound::ShareOfBetterPeer(0.9)));
     }
-    // Here a statement's text does not tell its cost.
+    // Here a statement's text does not tell its cost, or may not be readable.
     for case in [Case::ByValue, Case::UniqueText, Case::Compressed] {
         targets.push((
             case,
