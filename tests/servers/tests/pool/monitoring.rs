@@ -91,7 +91,10 @@ fn an_overload_raises_the_alerts_and_fills_the_dashboard(kind: ServerKind) -> Re
         .filter(|line| !line.trim().starts_with("for:"));
     fs::write(
         dir.join("alerts.yml"),
-        rules.collect::<Vec<_>>().join("\n").replace("[5m]", "[5s]"),
+        rules
+            .collect::<Vec<_>>()
+            .join("\n")
+            .replace("[5m]", "[15s]"),
     )?;
     let config = format!(
         "global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: [alerts.yml]\n\
@@ -133,7 +136,8 @@ fn an_overload_raises_the_alerts_and_fills_the_dashboard(kind: ServerKind) -> Re
         let query = query
             .replace("$instance", ".*")
             .replace("$__rate_interval", "1m");
-        ensure!(has_data(&query)?, "{query} gives nothing");
+        // A scrape that timed out under the load leaves no current sample.
+        wait_until(&format!("{query} gives data"), || has_data(&query))?;
     }
     drop((prometheus, exporter));
     server.shutdown()
