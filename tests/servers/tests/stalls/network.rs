@@ -33,6 +33,8 @@ fn half_sent_packets_behind_long_statements_are_no_flood(kind: ServerKind) -> Re
     let mut hogs = Hogs::new(&fixture.endpoint, 2)?;
     let mut partial = Partial::new(&fixture.endpoint)?;
     hogs.begin()?;
+    // Until then the second may itself be queued as dear.
+    fixture.wait_for_at_least("long_threads", 2)?;
     partial.begin()?;
     wait_until("every slow client has a thread", || {
         assert_eq!(fixture.count("queued_long")?, 0);
