@@ -4,7 +4,7 @@
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::limits::{self, LimitList};
 use crate::parallel;
@@ -36,6 +36,8 @@ pub enum Value {
         flag: &'static AtomicBool,
         default: bool,
     },
+    /// The first name is the default.
+    Choice(&'static AtomicU64, &'static [&'static CStr]),
     /// Empty by default.
     List(List),
     SessionNumber(PerSession, Range),
@@ -120,7 +122,9 @@ static LIMITS_DRY_RUN: AtomicBool = AtomicBool::new(false);
 static CANCEL_ABANDONED: AtomicBool = AtomicBool::new(false);
 static SPIN_WAIT: Number = Number::new();
 static BATCH_SIZE: Number = Number::new();
-static ENABLED: AtomicBool = AtomicBool::new(true);
+pub static ENABLED: AtomicBool = AtomicBool::new(true);
+/// 0 is `all`.
+static SWITCH_MODE: AtomicU64 = AtomicU64::new(0);
 static MAX_ACTIVE_QUERY_THREADS: Number = Number::new();
 static DEDICATED_LISTENER: AtomicBool = AtomicBool::new(false);
 static DEDICATED_LISTENERS: AtomicBool = AtomicBool::new(false);
@@ -242,8 +246,14 @@ pub static ALL: &[Setting] = &[
     },
     Setting {
         name: c"enabled",
-        help: c"OFF gives new connections to the server's own scheduler",
+        help: c"OFF gives new connections to the server's own scheduler, and lets open ones pass the queues",
         value: Value::Flag { flag: &ENABLED, default: true },
+        mariadb_own: None,
+    },
+    Setting {
+        name: c"switch_mode",
+        help: c"The connections that INSTALL, UNINSTALL and thread_pool_enabled reach: all, or only new ones",
+        value: Value::Choice(&SWITCH_MODE, &[c"all", c"new"]),
         mariadb_own: None,
     },
     Setting {
@@ -377,6 +387,7 @@ pub fn allowed_cpus() -> u32 {
 pub fn config(size: u32, stall_limit_unit: Nanos) -> Config {
     Config {
         is_enabled: ENABLED.load(Relaxed),
+        switches_all: SWITCH_MODE.load(Relaxed) == 0,
         groups: (size as usize).clamp(1, MAX_GROUPS),
         adaptive: ALGORITHM.get() == 1,
         // Oracle's pool counts a thread that only polls.

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use crate::pool::{
     Counter, MICROSECOND, MILLISECOND, Nanos, Pool, Refusal, SECOND, WorkerState, WorkerState::*,
 };
-use crate::{os, parallel};
+use crate::{host, os, parallel};
 
 pub enum Reading {
     Number(u64),
@@ -48,8 +48,11 @@ fn scans(counter: parallel::Counter) -> Reading {
 #[rustfmt::skip]
 pub const ALL: &[Status] = &[
     status(c"Threadpool_serving", |pool| Reading::Text(if pool.takes_connections() { c"ON" } else { c"OFF" })),
+    status(c"Threadpool_release", |_| Reading::Text(host::release())),
     status(c"Threadpool_groups", |pool| gauge(pool.config().groups)),
     status(c"Threadpool_connections", |pool| gauge(pool.connections())),
+    status(c"Threadpool_connections_outside", |_| gauge(host::census::outside())),
+    status(c"Threadpool_adopted", |_| Reading::Number(host::census::adopted())),
     status(c"Threadpool_threads", |pool| gauge(pool.totals().threads())),
     status(c"Threadpool_idle_threads", |pool| workers(pool, &[Parked, Polling, Searching])),
     status(c"Threadpool_active_threads", |pool| workers(pool, &[Running, Resumed])),

@@ -155,6 +155,14 @@ pub struct GlobalFlag {
 }
 
 #[repr(C)]
+pub struct GlobalChoice {
+    pub header: VariableHeader,
+    pub value: *mut c_ulong,
+    pub default_value: c_ulong,
+    pub choices: *mut Choices,
+}
+
+#[repr(C)]
 pub struct GlobalText {
     pub header: VariableHeader,
     pub value: *mut *mut c_char,

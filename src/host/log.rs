@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::Thd;
 use super::symbols::lookup;
 
+pub const ER_UNKNOWN_ERROR: c_uint = 1105;
 const ER_CANT_INITIALIZE_UDF: c_uint = 1123;
 
 #[derive(Clone, Copy)]
@@ -51,6 +52,45 @@ pub fn write(level: Level, message: &str) {
             log(c"%s".as_ptr(), text.as_ptr());
         } else {
             eprintln!("Sluice: {message}");
+        }
+    }
+}
+
+/// A note that MySQL prints at its default verbosity too.
+pub fn announce(message: &str) {
+    const ERROR_LOG: c_int = 1;
+    const PRIORITY: c_int = 1 << 16;
+    const FORMAT: c_int = 1 << 19;
+    const SYSTEM: i64 = 0;
+    let text = c_string(format!("Sluice: {message}"));
+    // SAFETY: it takes pairs of a key and a value, of which a format is the last.
+    unsafe {
+        match lookup::<unsafe extern "C" fn(c_int, ...) -> c_int>(c"_Z11log_messageiz") {
+            Some(log) => {
+                _ = log(
+                    ERROR_LOG,
+                    PRIORITY,
+                    SYSTEM,
+                    FORMAT,
+                    c"%s".as_ptr(),
+                    text.as_ptr(),
+                )
+            }
+            None => write(Level::Note, message),
+        }
+    }
+}
+
+/// Logs a warning, and adds it to those of the INSTALL or UNINSTALL that this thread runs.
+pub fn warn_installer(message: &str) {
+    write(Level::Warning, message);
+    // SAFETY: both return the calling thread's THD, or null.
+    unsafe {
+        let current = [c"_Z19thd_get_current_thdv", c"_current_thd"]
+            .into_iter()
+            .find_map(|name| lookup::<unsafe extern "C" fn() -> Thd>(name));
+        if let Some(thd) = current.map(|it| it()).filter(|thd| !thd.is_null()) {
+            warn_client(thd, ER_UNKNOWN_ERROR, format!("Sluice: {message}"));
         }
     }
 }

@@ -2,7 +2,11 @@
 //! `docs/server-interfaces.md` lists what we rely on.
 
 pub mod abi;
+pub(crate) mod census;
+mod copies;
 mod dummy;
+pub mod handover;
+mod header_hook;
 mod lists;
 mod log;
 pub(crate) mod mariadb;
@@ -29,6 +33,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::os::Linux;
 use crate::pool::{Config, Host, Limits, Pool, ThreadKind, Wait};
 use crate::settings;
+use copies::Finding;
 use log::Level;
 use threads::NewThread;
 use version::{Series, Version};
@@ -55,6 +60,11 @@ trait Server: Sync {
     fn run_thread(&self, kind: ThreadKind, body: Box<dyn FnOnce()>);
     /// Has the server send new connections to the pool. Called for each INSTALL.
     fn take_over(&'static self);
+    /// The connections that count against `max_connections`.
+    fn clients(&self) -> usize;
+    fn is_stopping(&self) -> bool;
+    /// Called once, on one of our threads.
+    fn adopter(&'static self) -> Result<&'static dyn census::Adopter, String>;
 }
 
 impl Host for &'static dyn Server {
@@ -73,6 +83,10 @@ impl Host for &'static dyn Server {
     fn note(&self, message: &str) {
         log::write(Level::Note, message);
     }
+
+    fn has_successor(&self) -> bool {
+        handover::successor().is_some_and(|it| (it.is_adopting)())
+    }
 }
 
 /// Every entry from the server goes through here, so that no panic unwinds into it.
@@ -90,8 +104,6 @@ fn with_pool<R>(body: impl FnOnce(&Pool) -> R) -> Option<R> {
 
 struct Family {
     name: &'static str,
-    /// Decides only which family speaks in the log, so a build that hides the sign loses no more.
-    is_running: fn() -> bool,
     /// The first version that is known to read our declaration as we mean it.
     oldest: Version,
     tested: &'static [Series],
@@ -100,8 +112,11 @@ struct Family {
     prepare: fn() -> Result<&'static dyn Server, String>,
 }
 
-fn is_mariadb() -> bool {
-    symbols::address(c"builtin_maria_binlog_plugin").is_some()
+pub(crate) fn is_mariadb() -> bool {
+    // A build may hide the first, and we cannot run in one that hides the second.
+    [c"builtin_maria_binlog_plugin", c"thread_scheduler"]
+        .into_iter()
+        .any(|name| symbols::address(name).is_some())
 }
 
 /// `None` for a server that must be shown no declaration. It would follow the misread pointers
@@ -109,7 +124,7 @@ fn is_mariadb() -> bool {
 fn version_to_declare(family: &Family) -> Option<Version> {
     let version = (family.version)();
     let verdict = version.check_age(family.name, family.oldest);
-    if let (Err(reason), true) = (&verdict, (family.is_running)()) {
+    if let Err(reason) = &verdict {
         log::write(Level::Error, &format!("not installed: {reason}"));
     }
     verdict.is_ok().then_some(version)
@@ -118,6 +133,13 @@ fn version_to_declare(family: &Family) -> Option<Version> {
 /// The plugin's `init`. After a refusal the server is as it was.
 fn install(family: &Family, _plugin: *mut c_void) -> c_int {
     let outcome = guard(|| {
+        let finding = copies::follow_files();
+        if let Some(Finding::Replaced(release)) = finding {
+            return Err(format!(
+                "release {release} has been put in place since the last UNINSTALL; run INSTALL again"
+            ));
+        }
+        let others = copies::find_others();
         check_tested(family)?;
         let server = (family.prepare)()?;
         let pool = POOL.get_or_init(|| Pool::new(Box::new(server), Box::new(Linux::new())));
@@ -125,7 +147,10 @@ fn install(family: &Family, _plugin: *mut c_void) -> c_int {
         pool.set_serving(true);
         server.take_over();
         scan::allow_calls();
-        let (release, groups) = (env!("CARGO_PKG_VERSION"), pool.config().groups);
+        handover::succeed(others);
+        census::start(server);
+        report(finding);
+        let (release, groups) = (release().to_string_lossy(), pool.config().groups);
         let (name, version, cpus) = (family.name, (family.version)(), settings::allowed_cpus());
         let why = if groups == cpus as usize {
             "one for each CPU that the server may use".into()
@@ -137,10 +162,13 @@ fn install(family: &Family, _plugin: *mut c_void) -> c_int {
         } else {
             ", once thread_pool_enabled is ON"
         };
-        let line = format!(
-            "{release} serves new connections of {name} {version} with {groups} groups ({why}){unless}"
-        );
-        log::write(Level::Note, &line);
+        let and_open = match pool.config().switches_all {
+            true => "; open ones join at their next command",
+            false => "",
+        };
+        log::announce(&format!(
+            "{release} serves new connections of {name} {version} with {groups} groups ({why}){unless}{and_open}"
+        ));
         Ok(())
     });
     let Err(reason) = outcome.unwrap_or_else(|| Err(String::from("internal error"))) else {
@@ -174,14 +202,42 @@ fn check_tested(family: &Family) -> Result<(), String> {
 /// caller may be one.
 fn stop_serving() {
     scan::end_calls();
+    census::stop();
     with_pool(|pool| {
         pool.set_serving(false);
         pool.set_limits(Limits::default());
     });
 }
 
+/// The plugin's `deinit`, other than at shutdown.
+fn uninstall() {
+    let was_installed = scan::allows_calls();
+    stop_serving();
+    if was_installed {
+        guard(|| report(copies::follow_files()));
+    }
+}
+
+fn report(finding: Option<Finding>) {
+    let running = release().to_string_lossy();
+    match finding {
+        Some(Finding::Replaced(release)) => log::announce(&format!(
+            "{running} is uninstalled; the next INSTALL starts {release}"
+        )),
+        Some(Finding::Unusable(reason)) => {
+            log::warn_installer(&format!("{reason}. Until then INSTALL starts {running}"))
+        }
+        None => {}
+    }
+}
+
 /// For shutdown, when the server has closed every session.
 fn stop_threads() {
+    stop_own_threads();
+    copies::others().iter().for_each(|copy| (copy.stop)());
+}
+
+fn stop_own_threads() {
     stop_serving();
     if !threads::wait_for_exit() {
         eprintln!("Sluice: some threads are still running at shutdown");
@@ -204,6 +260,14 @@ fn wait_of(kind: c_int) -> Wait {
         11 => Wait::Network,
         _ => Wait::Other,
     }
+}
+
+/// Such as "0.2.0". `strings` finds it in a file by the words before it.
+pub(crate) fn release() -> &'static CStr {
+    const PREFIX: &str = "Sluice release ";
+    static LABEL: &str = concat!("Sluice release ", env!("CARGO_PKG_VERSION"), "\0");
+    let label = std::hint::black_box(LABEL).as_bytes();
+    CStr::from_bytes_until_nul(&label[PREFIX.len()..]).unwrap_or_default()
 }
 
 /// The release as `SHOW PLUGINS` shows it: major and minor in a byte each.

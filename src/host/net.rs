@@ -8,10 +8,12 @@ pub type Net = *mut c_void;
 pub type Before = unsafe extern "C-unwind" fn(Net, Thd, length: usize);
 pub type After = unsafe extern "C-unwind" fn(Net, Thd, length: usize, has_failed: bool);
 
-/// Offsets that both families share: the socket, the bytes unpacked but not yet read, the number
-/// of the next packet, and a flag.
+/// Offsets that both families share: the buffer, the socket, the bytes unpacked but not yet read,
+/// where the next ones go, the number of the next packet, and a flag.
+pub const NET_BUFFER: usize = 0x08;
 pub const NET_SOCKET: usize = 0x28;
 pub const NET_UNREAD: usize = 0x30;
+pub const NET_WRITE_POSITION: usize = 0x48;
 pub const NET_SEQUENCE: usize = 0x60;
 pub const NET_READING: usize = 0x80;
 

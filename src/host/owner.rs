@@ -1,10 +1,16 @@
 //! The one value through which the pool can call the server for a client. Whatever safe code does
 //! with it, the server sees its calls one at a time and in an order that it allows.
 
+use std::cell::OnceCell;
+use std::ffi::c_void;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use crate::pool::{Names, Nanos, Outcome, Refusal, Session, SessionView, Task, Timeouts};
+use super::handover::{self, Seat, Transfer};
+use super::{census, guard, with_pool};
+use crate::pool::{
+    Handle, Idle, Look, Names, Nanos, Outcome, Refusal, Session, SessionView, Task, Timeouts,
+};
 
 /// A client of one family. The server keeps pointers to it until it has closed.
 pub trait Client: SessionView + 'static {
@@ -14,7 +20,7 @@ pub trait Client: SessionView + 'static {
     unsafe fn serve(&self, task: Task) -> Outcome;
     /// # Safety
     /// As for `serve`, whose last outcome must have been `Outcome::Idle`.
-    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool);
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: Look);
     /// # Safety
     /// As for `read_ahead`.
     unsafe fn park(&self, arm: &mut dyn FnMut(RawFd));
@@ -30,6 +36,14 @@ pub trait Client: SessionView + 'static {
     /// # Safety
     /// As for `read_ahead`.
     unsafe fn names(&self) -> Names;
+    fn take_text(&self) -> Option<Box<[u8]>>;
+    /// What another release needs to take the session.
+    fn seat(&self) -> Option<Seat>;
+    /// Undoes what we have changed in the THD, but for its pointer to us.
+    ///
+    /// # Safety
+    /// As for `read_ahead`. No other call may follow.
+    unsafe fn let_go(&self);
     /// Whether the server has resumed the suspended command. True once for each time.
     fn take_resume(&self) -> bool {
         true
@@ -57,6 +71,26 @@ impl<C: Client> Owner<C> {
             client: Arc::new(client),
             stage: Stage::Accepted,
         })
+    }
+
+    /// As `Pool::adopt`.
+    pub fn adopt(
+        client: impl FnOnce(Handle) -> C,
+        has_request: bool,
+        move_in: impl FnOnce(&C) -> Idle,
+    ) -> bool {
+        let made = OnceCell::new();
+        let session = |handle| -> Box<dyn Session> {
+            Box::new(Self {
+                client: Arc::clone(made.get_or_init(|| Arc::new(client(handle)))),
+                stage: Stage::Idle,
+            })
+        };
+        let move_in = || {
+            census::note_adoption();
+            made.get().map(|it| move_in(it)).unwrap_or_default()
+        };
+        with_pool(|pool| pool.adopt(session, has_request, move_in)) == Some(true)
     }
 
     fn if_idle<R: Default>(&mut self, call: impl FnOnce(&C) -> R) -> R {
@@ -87,7 +121,7 @@ impl<C: Client> Session for Owner<C> {
         outcome
     }
 
-    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
+    fn read_ahead(&mut self, may_keep_reply: bool, look: Look) {
         // SAFETY: this is the only owner, and the client is idle.
         self.if_idle(|client| unsafe { client.read_ahead(may_keep_reply, look) });
     }
@@ -117,9 +151,41 @@ impl<C: Client> Session for Owner<C> {
         self.if_idle(|client| unsafe { client.names() })
     }
 
+    fn take_text(&mut self) -> Option<Box<[u8]>> {
+        self.client.take_text()
+    }
+
+    fn give(&mut self, idle: &Idle) -> bool {
+        let seat = self.if_idle(C::seat);
+        let Some((successor, seat)) = handover::successor().zip(seat) else {
+            return false;
+        };
+        let giver = Arc::as_ptr(&self.client).cast_mut().cast();
+        let transfer = Transfer::new(seat, idle, giver, let_go::<C>, release::<C>);
+        // SAFETY: this is the only owner, and the client is idle.
+        let is_taken = unsafe { (successor.take)(&transfer) };
+        if is_taken {
+            self.stage = Stage::Closed;
+        }
+        is_taken
+    }
+
     fn view(&self) -> Arc<dyn SessionView> {
         self.client.clone()
     }
+}
+
+unsafe extern "C" fn let_go<C: Client>(client: *mut c_void) {
+    // SAFETY: `give` is waiting for the successor, which makes this call once.
+    guard(|| unsafe {
+        Arc::increment_strong_count(client.cast::<C>());
+        (*client.cast::<C>()).let_go();
+    });
+}
+
+unsafe extern "C" fn release<C: Client>(client: *mut c_void) {
+    // SAFETY: the count that `let_go` has added.
+    guard(|| unsafe { Arc::decrement_strong_count(client.cast::<C>()) });
 }
 
 impl<C> Drop for Owner<C> {
@@ -171,7 +237,19 @@ mod tests {
             }
         }
 
-        unsafe fn read_ahead(&self, _: bool, _: &mut dyn FnMut(&[u8]) -> bool) {
+        fn take_text(&self) -> Option<Box<[u8]>> {
+            None
+        }
+
+        fn seat(&self) -> Option<Seat> {
+            panic!("it is never idle")
+        }
+
+        unsafe fn let_go(&self) {
+            panic!("it is never idle")
+        }
+
+        unsafe fn read_ahead(&self, _: bool, _: Look) {
             panic!("it is never idle")
         }
 
@@ -211,7 +289,8 @@ mod tests {
         let (mut owner, client) = owner();
         let misuse = |owner: &mut Owner<Recorder>| {
             for task in [Task::Expire, Task::Login, Task::Request] {
-                owner.read_ahead(true, &mut |_| false);
+                owner.read_ahead(true, &mut |_| Default::default());
+                assert!(!owner.give(&Idle::default()));
                 owner.park(&mut |_| {});
                 owner.show_waiting(0);
                 assert!(!owner.is_cancelled() && !owner.refuse(Refusal::Cancelled, 0));

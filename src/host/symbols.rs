@@ -35,6 +35,16 @@ pub unsafe fn array<T>(name: &CStr) -> Option<&'static [T]> {
     }
 }
 
+/// Where the program or library that holds this address is mapped.
+pub fn object_at(address: usize) -> Option<NonNull<c_void>> {
+    // SAFETY: the result is writable, and any address may be asked about.
+    unsafe {
+        let mut object = std::mem::zeroed();
+        libc::dladdr(address as *const _, &mut object);
+        NonNull::new(object.dli_fbase)
+    }
+}
+
 pub fn missing(names: &[&CStr]) -> String {
     let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
     format!("the server does not export {}", names.join(", "))

@@ -63,6 +63,7 @@ pub fn spawn(
         ThreadKind::Login => c"sluice-login",
         ThreadKind::Monitor => c"sluice-monitor",
         ThreadKind::Sweep => c"sluice-sweep",
+        ThreadKind::Census => c"sluice-census",
     };
     let live = Live::new();
     let thread = NewThread {

@@ -1,12 +1,12 @@
 //! Declares `settings::ALL` to a server, and reads a session's values back.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int, c_ulong, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::abi::*;
-use super::{Thd, leak, leak_list, lists};
+use super::{Thd, census, guard, leak, leak_list, lists};
 use crate::pool::{MILLISECOND, Nanos, Priority};
 use crate::settings::{self, Mode, PerSession, Range, Setting, Value};
 use crate::users::{self, Account};
@@ -110,9 +110,25 @@ fn declare(setting: &Setting) -> *mut VariableHeader {
         })
         .cast(),
         Value::Flag { flag, default } => leak(GlobalFlag {
-            header: header(VAR_BOOL | VAR_OPCMDARG),
+            header: match header(VAR_BOOL | VAR_OPCMDARG) {
+                usual if std::ptr::eq(flag, &settings::ENABLED) => VariableHeader {
+                    update: set_switch::<bool> as *const c_void,
+                    ..usual
+                },
+                usual => usual,
+            },
             value: flag.as_ptr(),
             default_value: default,
+        })
+        .cast(),
+        Value::Choice(choice, names) => leak(GlobalChoice {
+            header: VariableHeader {
+                update: set_switch::<c_ulong> as *const c_void,
+                ..header(VAR_ENUM)
+            },
+            value: choice.as_ptr(),
+            default_value: 0,
+            choices: leak(choices(names)).cast(),
         })
         .cast(),
         Value::List(list) => leak(lists::declare(header(VAR_STRING), list)).cast(),
@@ -172,6 +188,13 @@ unsafe fn address(thd: Thd, id: PerSession) -> Option<*mut u32> {
     let Location { resolve, offset } = LOCATIONS[id as usize].get()?;
     // SAFETY: the server's own accessor.
     Some(unsafe { resolve(thd, *offset) }.cast())
+}
+
+/// So that a connection's first command after the SET already moves it.
+unsafe extern "C" fn set_switch<T: Copy>(_: Thd, _: *mut c_void, target: *mut T, value: &T) {
+    // SAFETY: the server's arguments.
+    unsafe { target.write_volatile(*value) };
+    guard(|| census::hurry(census::PATIENCE_OF_SET));
 }
 
 unsafe extern "C" fn set_queue_timeout(thd: Thd, _: *mut c_void, target: *mut u32, value: &u32) {

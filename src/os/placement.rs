@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::process::{Pid, getpid, getpriority_process, setpriority_process};
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
+#[derive(Clone, PartialEq, Eq)]
 pub struct Placement {
     cpus: CpuSet,
     nice: i32,
@@ -23,6 +24,23 @@ impl Placement {
     /// The main thread's, which follows an operator's `taskset` and `renice`.
     pub fn usual() -> io::Result<Self> {
         Self::of(getpid())
+    }
+
+    /// Bit `n % 64` of word `n / 64` stands for CPU `n`.
+    pub fn from_parts(words: &[u64], nice: i32) -> Self {
+        let mut cpus = CpuSet::new();
+        (0..CpuSet::MAX_CPU.min(64 * words.len()))
+            .filter(|cpu| words[cpu / 64] >> (cpu % 64) & 1 == 1)
+            .for_each(|cpu| cpus.set(cpu));
+        Self { cpus, nice }
+    }
+
+    pub fn to_parts<const WORDS: usize>(&self) -> ([u64; WORDS], i32) {
+        let mut words = [0; WORDS];
+        (0..CpuSet::MAX_CPU.min(64 * WORDS))
+            .filter(|&cpu| self.cpus.is_set(cpu))
+            .for_each(|cpu| words[cpu / 64] |= 1 << (cpu % 64));
+        (words, self.nice)
     }
 
     pub fn apply_to(&self, thread: Pid) -> io::Result<()> {

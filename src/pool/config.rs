@@ -6,6 +6,8 @@ use super::time::Nanos;
 pub struct Config {
     /// Whether to take new connections.
     pub is_enabled: bool,
+    /// Whether that, and `Pool::set_serving`, reach open connections too.
+    pub switches_all: bool,
     /// From 1 to `MAX_GROUPS`.
     pub groups: usize,
     pub adaptive: bool,
@@ -36,6 +38,26 @@ pub struct Config {
 }
 
 impl Config {
+    /// As with a thread for each connection: nothing is read ahead, queued, held or refused.
+    pub fn bypassed(self) -> Self {
+        Self {
+            adaptive: false,
+            slots: usize::MAX,
+            max_threads: usize::MAX,
+            max_transactions: 0,
+            transaction_delay: 0,
+            queue_timeout: 0,
+            is_dry_run: true,
+            cancels_abandoned: false,
+            batch_size: 1,
+            ..self
+        }
+    }
+
+    pub fn is_bypassed(&self) -> bool {
+        self.slots == usize::MAX
+    }
+
     /// Whether the pool reads requests before the server does, and so knows their shapes.
     pub fn reads_ahead(&self) -> bool {
         self.batch_size > 1

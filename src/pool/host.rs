@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use super::config::Config;
 use super::time::Nanos;
-use crate::shape::Scope;
+use crate::shape::{Scope, Sought};
+
+/// Is shown a request, and says what to note while it is served.
+pub type Look<'a> = &'a mut dyn FnMut(&[u8]) -> Sought;
 
 /// The server as a whole.
 pub trait Host: Send + Sync {
@@ -16,6 +19,8 @@ pub trait Host: Send + Sync {
     fn spawn(&self, kind: ThreadKind, body: Box<dyn FnOnce() + Send>) -> io::Result<()>;
     fn warn(&self, message: &str);
     fn note(&self, message: &str);
+    /// Whether another release has been installed, and wants our sessions.
+    fn has_successor(&self) -> bool;
 }
 
 /// The right to call the server for one client. There is one such value for each.
@@ -23,9 +28,9 @@ pub trait Session: Send {
     /// The first call logs the client in. After `Outcome::Closed` it does nothing.
     fn serve(&mut self, task: Task) -> Outcome;
     /// Takes the request off the readable socket for the next `serve`, and shows it to `look`: no
-    /// bytes after a hang-up, and no call if it cannot be read. `look` says whether it is a prepare. If `may_keep_reply`, that `serve`
+    /// bytes after a hang-up, and no call if it cannot be read. If `may_keep_reply`, that `serve`
     /// may keep its reply for `park`.
-    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool);
+    fn read_ahead(&mut self, may_keep_reply: bool, look: Look);
     /// Follows each `Outcome::Idle`. Sends a kept reply without waiting, and calls `arm` while the
     /// socket cannot be closed. It makes no such call if the session is killed or a part of the
     /// reply is left; the next `serve` sees to that.
@@ -38,6 +43,11 @@ pub trait Session: Send {
     /// Returns false if it cannot.
     fn refuse(&mut self, refusal: Refusal, statement_at: usize) -> bool;
     fn names(&mut self) -> Names;
+    /// After a `serve` for which `Sought::Text` was asked: the start of the statement that ran.
+    fn take_text(&mut self) -> Option<Box<[u8]>>;
+    /// Offers the session to the successor, after a `park` that has not armed it. If this returns
+    /// true, the session counts as closed.
+    fn give(&mut self, idle: &Idle) -> bool;
     fn view(&self) -> Arc<dyn SessionView>;
 }
 
@@ -139,6 +149,8 @@ pub enum ThreadKind {
     Monitor,
     /// Looks for abandoned statements, once.
     Sweep,
+    /// The host's own, which looks for sessions outside the pool.
+    Census,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

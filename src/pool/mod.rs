@@ -85,6 +85,25 @@ impl Pool {
             .is_some()
     }
 
+    /// Takes a session that is logged in and between two commands. `move_in` makes it ours, on the
+    /// calling thread. On `false` neither function was called.
+    #[must_use]
+    pub fn adopt(
+        &self,
+        session: impl FnOnce(Handle) -> Box<dyn Session>,
+        has_request: bool,
+        move_in: impl FnOnce() -> Idle,
+    ) -> bool {
+        runtime::enrol(&self.0, session)
+            .map(|connection| runtime::take_in(&self.0, &connection, has_request, move_in))
+            .is_some()
+    }
+
+    /// Gives the idle sessions to the successor, if there is one.
+    pub fn give_parked(&self) {
+        runtime::give_parked(&self.0);
+    }
+
     /// The server has marked the session killed: have a worker close it, ahead of any queue.
     pub fn kill(&self, handle: &Handle) {
         runtime::kill(&self.0, handle);

@@ -24,6 +24,8 @@ use text::Text;
 
 /// The most of a request that counts towards its shape.
 pub const MOST_READ: usize = 4096;
+/// What a prepare that is read so far has of its text, after the header and the command.
+const MOST_PREPARED_TEXT: usize = MOST_READ - 5;
 /// For each connection. Executes of the oldest beyond that have no shape.
 const MOST_PREPARED: usize = 1024;
 /// How MariaDB's clients name the statement that they have just prepared.
@@ -189,19 +191,38 @@ struct Prepared {
     text: Arc<[u8]>,
 }
 
+impl Prepared {
+    fn of(sql: &[u8], is_whole: bool, scope: Scope, text: &mut Text) -> Self {
+        Self {
+            shape: scope.statement(sql, is_whole, text),
+            text: text.shown().into(),
+        }
+    }
+}
+
 /// Follows one connection's requests.
 #[derive(Default)]
 pub struct Reader {
     prepared: BTreeMap<u32, Prepared>,
     last_prepared: Option<Prepared>,
-    /// The request in hand is a prepare, whose reply will name the statement.
-    awaits_id: bool,
+    sought: Sought,
+}
+
+/// What only the server can tell about the request in hand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sought {
+    #[default]
+    Nothing,
+    /// It starts with a prepare, whose reply will name the statement.
+    Id,
+    /// It executes this statement, which was prepared while we were not reading.
+    Text(u32),
 }
 
 impl Reader {
     /// `bytes` is what has arrived, or empty after a hang-up. `None` if it cannot be read.
     pub fn read(&mut self, bytes: &[u8], scope: Scope, scratch: &mut Scratch) -> Option<Reading> {
-        self.awaits_id = false;
+        self.sought = Sought::Nothing;
         let Scratch { text, inflater } = scratch;
         let bytes = &bytes[..bytes.len().min(MOST_READ)];
         let goodbye = || scope.not_a_statement(Command::Goodbye, &[]);
@@ -213,7 +234,13 @@ impl Reader {
             while let (at, Some((packet, is_whole))) = (packets.position(), packets.next()) {
                 let shape = match packet {
                     Packet::Query(sql) => scope.statement(sql, is_whole, text),
-                    Packet::Execute { id, is_bulk } => self.execute(id, is_bulk, text)?,
+                    Packet::Execute { id, is_bulk } => {
+                        let shape = self.execute(id, is_bulk, text);
+                        if shape.is_none() && reading.is_none() && id != LAST_PREPARED {
+                            self.sought = Sought::Text(id);
+                        }
+                        shape?
+                    }
                     Packet::Quit if reading.is_none() => return Some(goodbye()),
                     Packet::Unreadable => return None,
                     // These cost little, and clients send the next command without waiting for them.
@@ -239,16 +266,32 @@ impl Reader {
         reading
     }
 
-    /// Whether what it has just read starts with a prepare.
-    pub fn awaits_id(&self) -> bool {
-        self.awaits_id
+    /// For what it has just read.
+    pub fn sought(&self) -> Sought {
+        self.sought
     }
 
-    /// The request in hand has ended, with a reply that may have named a prepared statement.
-    pub fn note_reply(&mut self, statement_id: Option<u32>) {
-        let is_awaited = std::mem::take(&mut self.awaits_id);
-        if let (true, Some(id), Some(prepared)) = (is_awaited, statement_id, &self.last_prepared) {
-            self.remember(id, prepared.clone());
+    /// The request in hand has ended, and what was sought may have been found.
+    pub fn note_reply(
+        &mut self,
+        statement_id: Option<u32>,
+        text: impl FnOnce() -> Option<Box<[u8]>>,
+        scope: Scope,
+    ) {
+        let found = match std::mem::take(&mut self.sought) {
+            Sought::Nothing => None,
+            Sought::Id => statement_id.zip(self.last_prepared.clone()),
+            Sought::Text(id) => text().map(|sql| {
+                let read = &sql[..sql.len().min(MOST_PREPARED_TEXT)];
+                let is_whole = read.len() == sql.len();
+                (
+                    id,
+                    Prepared::of(read, is_whole, scope, &mut Text::default()),
+                )
+            }),
+        };
+        if let Some((id, prepared)) = found {
+            self.remember(id, prepared);
         }
     }
 
@@ -262,10 +305,9 @@ impl Reader {
     fn note(&mut self, packet: Packet, is_whole: bool, scope: Scope, text: &mut Text) {
         match packet {
             // Only the first reply is looked at.
-            Packet::Prepare(sql) if !self.awaits_id => {
-                let shape = scope.statement(sql, is_whole, text);
-                let text = text.shown().into();
-                (self.last_prepared, self.awaits_id) = (Some(Prepared { shape, text }), true);
+            Packet::Prepare(sql) if self.sought != Sought::Id => {
+                self.last_prepared = Some(Prepared::of(sql, is_whole, scope, text));
+                self.sought = Sought::Id;
             }
             Packet::Close(id) => _ = self.prepared.remove(&id),
             _ => {}

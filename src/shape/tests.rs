@@ -196,7 +196,7 @@ fn an_execute_has_the_shape_of_its_prepare_until_that_is_closed() {
     let (mut reader, expected) = (Reader::default(), shape("SELECT a FROM t WHERE b = 1"));
     let mut send = |packets: &[Vec<u8>], id| {
         let shape = reader.read(&packets.concat(), Scope::default(), &mut Scratch::default());
-        reader.note_reply(id);
+        reader.note_reply(id, || None, Scope::default());
         shape.map(|reading| reading.shape)
     };
     let prepare = || command(0x16, "SELECT a FROM t WHERE b = ?");

@@ -24,6 +24,7 @@ const POOL_OF_THREADS: u64 = 2;
 pub const VIO: Dialect = Dialect {
     errno: c"vio_errno",
     is_connected: c"vio_is_connected",
+    tls_has_data: c"vio_ssl_has_data",
     plain: Names {
         read: c"vio_read",
         write: c"vio_write",
@@ -43,6 +44,7 @@ pub const VIO: Dialect = Dialect {
     has_irrevocable_changes: c"thd_non_transactional_update",
     expiry_flag: super::waiting::expiry_flag,
     backdate: super::waiting::backdate,
+    statement_text: super::statement_text,
     statement_timeout: (
         1969,
         c"Query execution was interrupted (max_statement_time exceeded)",
@@ -78,6 +80,7 @@ pub struct Connect {
 
 /// The virtual functions of the server's `TP_connection`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct ConnectionVtable {
     pub destroy: unsafe extern "C" fn(*const Connection),
     pub delete: unsafe extern "C" fn(*const Connection),
@@ -168,6 +171,9 @@ symbols! {
         add_pending_op: unsafe extern "C" fn(Thd) -> Thd = c"thd_increment_pending_ops",
         finish_pending_op: unsafe extern "C" fn(Thd) = c"thd_decrement_pending_ops",
         command: unsafe extern "C" fn(Thd) -> c_int = c"thd_current_command",
+        id: unsafe extern "C" fn(Thd) -> u64 = c"thd_get_thread_id",
+        /// Points to a pointer and a length.
+        statement: unsafe extern "C" fn(Thd) -> *const c_void = c"thd_query_string",
         options: unsafe extern "C" fn(Thd, mask: i64) -> i64 = c"thd_test_options",
         account_name: unsafe extern "C" fn(Thd, length: *mut usize) -> *const u8 = c"thd_priv_user",
         account_host: unsafe extern "C" fn(Thd, length: *mut usize) -> *const u8 = c"thd_priv_host",

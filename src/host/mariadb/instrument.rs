@@ -38,6 +38,19 @@ pub fn current() -> Instrument {
     service().map_or(null_mut(), |service| unsafe { (service.current)() })
 }
 
+/// Gives what takes the calling thread's instrument away from it, without deleting it.
+pub fn unsetter() -> Option<impl FnOnce()> {
+    static SETTER: OnceLock<Set> = OnceLock::new();
+    let instrument = current() as usize;
+    if instrument != 0 && SETTER.get().is_none() {
+        // SAFETY: this thread does not use its instrument meanwhile.
+        let found = crate::host::dummy::without_instrument(|| unsafe { setter(instrument as _) })?;
+        SETTER.get_or_init(|| found);
+    }
+    // SAFETY: it only stores to a thread-local.
+    Some(|| _ = SETTER.get().map(|set| unsafe { set(null_mut(), 0) }))
+}
+
 /// Its slot differs between series.
 ///
 /// # Safety

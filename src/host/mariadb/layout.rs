@@ -3,12 +3,12 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::{NonNull, null, null_mut};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::api::*;
 use crate::host::dummy::{DUMMY_BYTES, Dummy, WORD, without_instrument};
-use crate::host::net::Net;
+use crate::host::net::{Hooks, Net};
 use crate::host::symbols::{address, array, lookup};
 use crate::host::wire::Vio;
 use crate::host::{Thd, servers_status, text_at};
@@ -27,8 +27,12 @@ extern "C" fn note_thd(thd: Thd) {
     note(thd);
 }
 
+/// A scheduler table.
+static PROBES: [extern "C" fn(Thd); size_of::<Scheduler>() / WORD] = [note_thd; _];
+
 /// Byte offsets in a THD.
 pub struct Layout {
+    scheduler: usize,
     connection: usize,
     async_state: usize,
     priority: usize,
@@ -43,11 +47,13 @@ impl Layout {
         check_galera()?;
         let differs = |what| format!("this build's {what} is not laid out as expected");
         check_vtable().ok_or_else(|| differs("TP_connection"))?;
+        let scheduler = find_scheduler(api).ok_or_else(|| differs("THD (scheduler)"))?;
         let built_in = built_in_scheduler(api).ok_or_else(|| differs("scheduler table"))?;
         let layout = Self {
+            scheduler,
             connection: find_connection(&built_in)
                 .ok_or_else(|| differs("THD (scheduler data)"))?,
-            async_state: find_async_state(api)
+            async_state: find_async_state(api, scheduler)
                 .ok_or_else(|| differs("THD (asynchronous commit)"))?,
             priority: find_variable::<u32>(api, c"thread_pool_priority")
                 .ok_or_else(|| differs("thread_pool_priority"))?,
@@ -74,6 +80,40 @@ impl Layout {
     pub unsafe fn connection(&self, thd: Thd) -> *const Connection {
         // SAFETY: an aligned field of the THD.
         unsafe { AtomicPtr::from_ptr(thd.byte_add(self.connection).cast()).load(Relaxed) }
+    }
+
+    /// # Safety
+    /// The THD must be the caller's, and the object outlive it.
+    pub unsafe fn set_connection(&self, thd: Thd, connection: *const Connection) {
+        // SAFETY: an aligned field of the THD.
+        unsafe { AtomicPtr::from_ptr(thd.byte_add(self.connection).cast()) }
+            .store(connection.cast_mut(), std::sync::atomic::Ordering::Release);
+    }
+
+    /// # Safety
+    /// The THD must be alive for `'a`.
+    pub unsafe fn scheduler<'a>(&self, thd: Thd) -> &'a AtomicPtr<Scheduler> {
+        // SAFETY: an aligned field of the THD.
+        unsafe { AtomicPtr::from_ptr(thd.byte_add(self.scheduler).cast()) }
+    }
+
+    /// `None` unless the session is a client's.
+    ///
+    /// # Safety
+    /// The THD must be alive.
+    pub unsafe fn hooks(&self, thd: Thd) -> Option<*mut Hooks> {
+        // SAFETY: a field of the `NET`, which is null or points into the THD.
+        unsafe {
+            // Without a socket the rest of it is never set.
+            NonNull::new(self.net(thd).cast::<Vio>().read_volatile())?;
+            let hooks = self
+                .net(thd)
+                .byte_add(NET_HOOKS)
+                .cast::<*mut Hooks>()
+                .read_volatile();
+            let is_inside = hooks.addr().wrapping_sub(thd.addr()) < DUMMY_BYTES;
+            (is_inside && (*hooks).thd == thd).then_some(hooks)
+        }
     }
 
     /// # Safety
@@ -185,22 +225,23 @@ fn find_connection(built_in: &Scheduler) -> Option<usize> {
         .filter(|&offset| offset < DUMMY_BYTES)
 }
 
-/// Finishing the last pending operation resumes the THD only if its state is "suspended".
-fn find_async_state(api: &Api) -> Option<usize> {
+/// The one word that leads `thd_wait_end` to a table.
+fn find_scheduler(api: &Api) -> Option<usize> {
     let dummy = Dummy::new();
-    let table = Scheduler {
-        wait_end: Some(note_thd),
-        resume: Some(note_thd),
-        ..Scheduler::default()
-    };
-    // The word that leads `thd_wait_end` to our table stays set.
-    dummy.0.iter().find(|word| {
-        word.set(&raw const table as usize);
+    let index = dummy.0.iter().position(|word| {
+        word.set(&raw const PROBES as usize);
         // SAFETY: it skips a null table, and otherwise calls ours.
         let is_found = probed(|| unsafe { (api.wait_end)(dummy.thd()) }).is_some();
-        word.set(if is_found { word.get() } else { 0 });
+        word.set(0);
         is_found
     })?;
+    Some(index * WORD)
+}
+
+/// Finishing the last pending operation resumes the THD only if its state is "suspended".
+fn find_async_state(api: &Api, scheduler: usize) -> Option<usize> {
+    let dummy = Dummy::new();
+    dummy.0[scheduler / WORD].set(&raw const PROBES as usize);
 
     let offsets = || (0..DUMMY_BYTES).step_by(4);
     let before: Vec<i32> = offsets().map(|offset| dummy.int(offset).get()).collect();

@@ -1,5 +1,6 @@
 //! MariaDB: the plugin's declaration, and the scheduler table that takes the server's place.
 
+mod adoption;
 mod api;
 mod instrument;
 mod layout;
@@ -10,7 +11,7 @@ mod tables;
 mod thd_list;
 mod waiting;
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::atomic::{
     AtomicBool, AtomicU32,
@@ -21,33 +22,28 @@ use std::sync::{LazyLock, OnceLock};
 use parking_lot::Mutex;
 
 use super::abi::{DAEMON_PLUGIN, LICENSE_GPL, MATURITY_GAMMA, MariaDbPlugin};
+use super::census::Adopter;
 use super::log::{self, Level};
 use super::owner::Owner;
 use super::threads::NewThread;
 use super::variables::Variables;
 use super::version::Version;
-use super::{Family, Server, Thd, guard, leak, symbols, with_pool};
+use super::{Family, Server, Thd, copies, guard, leak, symbols, text_at, with_pool};
 use crate::pool::{self, Config, MILLISECOND, ThreadKind, Wait};
 use crate::settings::{self, MariaDbOwn, Value};
 use api::*;
 use layout::Layout;
 use login_thread::LoginThreads;
 use session::MariaDbSession;
+pub(super) use tables::own::fill_table;
 
 const FAMILY: Family = Family {
     name: "MariaDB",
-    is_running: super::is_mariadb,
     oldest: Version::new(10, 5, 0),
     tested: &[(10, 11)..=(10, 11), (11, 8)..=(11, 8)],
     version,
     prepare,
 };
-
-const RELEASE: &CStr =
-    match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
-        Ok(release) => release,
-        Err(_) => unreachable!(),
-    };
 
 /// The least room for `thread_pool_size` that the built-in pool gives when it starts.
 const MAX_SIZE: u32 = 128;
@@ -126,6 +122,18 @@ impl Server for MariaDb {
             .scheduler
             .store((&raw const self.table).cast_mut(), Release);
     }
+
+    fn clients(&self) -> usize {
+        (self.table.connection_count).map_or(0, |count| count.load(Relaxed) as usize)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.api.is_stopping.load(Relaxed)
+    }
+
+    fn adopter(&'static self) -> Result<&'static dyn Adopter, String> {
+        adoption::prepare(self)
+    }
 }
 
 impl MariaDb {
@@ -136,6 +144,7 @@ impl MariaDb {
         // SAFETY: the published table is static, or another plugin's that is never unloaded either.
         let previous =
             unsafe { api.scheduler.load(Relaxed).as_ref() }.ok_or("the server has no scheduler")?;
+        copies::check_predecessor(std::ptr::from_ref(previous).addr())?;
         let table = Scheduler {
             init: Some(start),
             add_connection: Some(add_connection),
@@ -201,7 +210,7 @@ fn follow_server_variables() -> Result<(), String> {
     Ok(())
 }
 
-pub fn declarations() -> Option<[MariaDbPlugin; 5]> {
+pub fn declarations() -> Option<[MariaDbPlugin; 4]> {
     let version = super::version_to_declare(&FAMILY)?;
     let pool = MariaDbPlugin {
         kind: DAEMON_PLUGIN,
@@ -214,13 +223,13 @@ pub fn declarations() -> Option<[MariaDbPlugin; 5]> {
         deinit: Some(deinit),
         version: super::plugin_version(),
         system_vars: VARIABLES.list,
-        version_info: RELEASE.as_ptr(),
+        version_info: super::release().as_ptr(),
         // The lowest that a server loads by default.
         maturity: MATURITY_GAMMA,
         ..MariaDbPlugin::END
     };
     let [shapes, users, requests] = tables::own::declarations(&pool);
-    Some([pool, shapes, users, requests, MariaDbPlugin::END])
+    Some([pool, shapes, users, requests])
 }
 
 /// From a built-in plugin's declaration, because an operator can override `server_version`.
@@ -250,7 +259,10 @@ extern "C" fn init(plugin: *mut c_void) -> c_int {
 
 /// Also called after a refusal, and when `init` was skipped.
 extern "C" fn deinit(_plugin: *mut c_void) -> c_int {
-    super::stop_serving();
+    match SERVER.get().is_some_and(Server::is_stopping) {
+        true => super::stop_serving(),
+        false => super::uninstall(),
+    }
     tables::show_built_in();
     if let Some(server) = SERVER
         .get()
@@ -301,6 +313,15 @@ unsafe extern "C" fn add_connection(connect: *mut Connect) {
             server.pass_on(connect, is_understood);
         }
     }
+}
+
+/// # Safety
+/// As for `Dialect::statement_text`.
+unsafe fn statement_text(thd: Thd) -> &'static [u8] {
+    // SAFETY: the caller's promise.
+    (SERVER.get()).map_or(&[], |server| unsafe {
+        text_at((server.api.statement)(thd))
+    })
 }
 
 fn is_socket(descriptor: c_int) -> bool {

@@ -1,6 +1,8 @@
 //! One MariaDB client, shaped like a connection of the built-in pool so that the server's own
 //! `tp_callback` does the login, the commands and the closing.
 
+mod moving;
+
 use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
@@ -14,15 +16,17 @@ use parking_lot::Mutex;
 use super::api::*;
 use super::waiting::WAITING;
 use super::{MariaDb, instrument, thd_list};
+use crate::host::handover::{Former, Seat};
 use crate::host::owner::Client;
 use crate::host::variables::session_priority;
-use crate::host::wire::{Wire, has_hung_up, watch_login};
+use crate::host::wire::{Wire, has_hung_up};
 use crate::host::{Thd, bytes_at, guard, with_pool};
 use crate::os::{forget_tls_errors, set_errno};
 use crate::pool::{
-    Handle, Idle, Names, Nanos, Outcome, Priority, Refusal, SECOND, SessionView, Task, Timeouts,
+    Handle, Idle, Look, Names, Nanos, Outcome, Priority, Refusal, SECOND, SessionView, Task,
+    Timeouts,
 };
-use crate::shape::Scope;
+use crate::shape::{Scope, Sought};
 use crate::users::Account;
 
 /// The callbacks only take notes. The pool acts on them after `tp_callback` has returned, so no
@@ -49,20 +53,34 @@ pub struct MariaDbSession {
     pub is_resumed: AtomicBool,
     is_closed: AtomicBool,
     wire: Wire,
+    /// A killer or the built-in pool's timer may be using it for as long as the THD lives.
+    former: Mutex<Option<Former>>,
 }
 
 impl MariaDbSession {
     /// # Safety
     /// `connect` must be an accepted client that the server has handed over.
     pub unsafe fn new(server: &'static MariaDb, handle: Handle, connect: *mut Connect) -> Self {
+        // SAFETY: the caller's promise.
+        let Connect { socket, id, .. } = *unsafe { &*connect };
+        let connection = Connection::new(&VTABLE, null_mut(), connect);
+        Self::with(connection, server, handle, socket, id)
+    }
+
+    fn with(
+        connection: Connection,
+        server: &'static MariaDb,
+        handle: Handle,
+        socket: RawFd,
+        id: u64,
+    ) -> Self {
         Self {
-            connection: Connection::new(&VTABLE, null_mut(), connect),
+            connection,
             server,
             handle,
-            // SAFETY: the caller's promise.
-            socket: unsafe { (*connect).socket },
-            // SAFETY: as above.
-            id: unsafe { (*connect).id },
+            socket,
+            id,
+            former: Mutex::new(None),
             instrument: AtomicPtr::default(),
             timeout: AtomicU64::new(0),
             outcome: Mutex::new(None),
@@ -103,7 +121,7 @@ impl MariaDbSession {
     }
 
     /// # Safety
-    /// The calling thread must just have logged the session in.
+    /// The session must be logged in, and the caller's.
     unsafe fn connect_wire(&self) {
         let MariaDb { api, layout, .. } = self.server;
         let (thd, handle) = (self.thd(), self.handle.clone());
@@ -117,11 +135,27 @@ impl MariaDbSession {
     }
 
     /// # Safety
-    /// The THD must be attached to the calling thread.
-    unsafe fn describe_idle(&self, thd: Thd) -> Idle {
-        let MariaDb { api, layout, .. } = self.server;
+    /// The THD must be the caller's, and between two commands.
+    unsafe fn scope(&self) -> Scope {
+        let (MariaDb { api, layout, .. }, thd, mut length) = (self.server, self.thd(), 0);
         // SAFETY: the caller's promise.
         unsafe {
+            let user = bytes_at((api.account_name)(thd, &mut length), length);
+            Scope::new(user, layout.schema(thd), layout.is_compressed(thd))
+        }
+    }
+
+    /// # Safety
+    /// The THD must be attached to the calling thread, and between two commands.
+    unsafe fn note_idle(&self) -> Idle {
+        let (MariaDb { api, layout, .. }, thd) = (self.server, self.thd());
+        self.instrument.store(instrument::current(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe {
+            // `tp_callback` leaves this until the next command, and an UNINSTALL waits for it.
+            if (api.must_release_audit)(thd) {
+                (api.release_audit)(thd);
+            }
             let chosen = layout.priority(thd);
             // Under autocommit=0 no flag says that a transaction has begun, but auto priority does.
             let in_implicit_transaction = match chosen {
@@ -141,7 +175,7 @@ impl MariaDbSession {
                     || (api.has_explicit_locks)((api.mdl_context)(thd)),
                 priority,
                 tickets,
-                scope: Scope::new(user, layout.schema(thd), layout.is_compressed(thd)),
+                scope: self.scope(),
                 ..Idle::default()
             }
         }
@@ -160,16 +194,13 @@ impl Client for MariaDbSession {
             forget_tls_errors();
         }
         match task {
-            Task::Login => {
-                watch_login();
-                self.hang_up_if_stopping();
-            }
+            Task::Login => self.hang_up_if_stopping(),
             // SAFETY: the session is logged in and ours. The call below then closes it, or runs
             // the command that arrived just in time.
             Task::Expire => unsafe { (api.time_out)(self.as_connection()) },
             // SAFETY: the caller's promise.
             Task::Request if self.wire.is_due_for_rehearsal() => unsafe {
-                self.read_ahead(true, &mut |_| false)
+                self.read_ahead(true, &mut |_| Sought::Nothing)
             },
             Task::Request => {}
         }
@@ -187,7 +218,7 @@ impl Client for MariaDbSession {
         outcome
     }
 
-    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: Look) {
         // SAFETY: the caller's promise.
         WAITING
             .as_ref()
@@ -235,6 +266,19 @@ impl Client for MariaDbSession {
         }
     }
 
+    fn take_text(&self) -> Option<Box<[u8]>> {
+        self.wire.take_text()
+    }
+
+    fn seat(&self) -> Option<Seat> {
+        Some(Seat::new(self.thd(), self.instrument.load(Relaxed)))
+    }
+
+    unsafe fn let_go(&self) {
+        self.is_closed.store(true, Relaxed);
+        self.wire.stop_watching();
+    }
+
     fn take_resume(&self) -> bool {
         // Pairs with the store in `resume`, which follows its last use of the THD.
         self.is_resumed.swap(false, Acquire)
@@ -254,6 +298,7 @@ impl SessionView for MariaDbSession {
     fn has_hung_up(&self) -> bool {
         // SAFETY: a watched socket is open meanwhile.
         self.wire.is_watched()
+            && !self.is_closed.load(Relaxed)
             && self.wire.while_open(|| unsafe { has_hung_up(self.socket) }) == Some(true)
     }
 
@@ -278,7 +323,10 @@ unsafe extern "C" fn delete(connection: *const Connection) {
     // SAFETY: a virtual call.
     let session = unsafe { session(connection) };
     session.is_closed.store(true, Relaxed);
-    guard(|| *session.outcome.lock() = Some(Outcome::Closed));
+    guard(|| {
+        *session.outcome.lock() = Some(Outcome::Closed);
+        session.former.lock().take();
+    });
 }
 
 unsafe extern "C" fn set_io_timeout(connection: *const Connection, seconds: c_int) {
@@ -293,13 +341,7 @@ unsafe extern "C" fn start_io(connection: *const Connection) -> c_int {
     // SAFETY: a virtual call, made while the THD is still attached.
     let noted = guard(|| unsafe {
         let session = session(connection);
-        let (api, thd) = (&session.server.api, session.thd());
-        // `tp_callback` leaves this until the next command, and an UNINSTALL waits for it.
-        if (api.must_release_audit)(thd) {
-            (api.release_audit)(thd);
-        }
-        session.instrument.store(instrument::current(), Relaxed);
-        let idle = session.describe_idle(thd);
+        let idle = session.note_idle();
         *session.outcome.lock() = Some(Outcome::Idle(idle));
     });
     c_int::from(noted.is_none())

@@ -15,6 +15,7 @@ pub type Psi = *mut c_void;
 pub const VIO: Dialect = Dialect {
     errno: c"_Z9vio_errnoP3Vio",
     is_connected: c"_Z16vio_is_connectedP3Vio",
+    tls_has_data: c"_Z16vio_ssl_has_dataP3Vio",
     plain: Names {
         read: c"_Z8vio_readP3VioPhm",
         write: c"_Z9vio_writeP3VioPKhm",
@@ -34,6 +35,7 @@ pub const VIO: Dialect = Dialect {
     has_irrevocable_changes: c"_Z28thd_non_transactional_updatePK3THD",
     expiry_flag: super::waiting::expiry_flag,
     backdate: super::waiting::backdate,
+    statement_text: super::statement_text,
     statement_timeout: (
         3024,
         c"Query execution was interrupted, maximum statement execution time exceeded",
@@ -118,6 +120,9 @@ symbols! {
         add_per_thread: unsafe extern "C" fn(*mut c_void, Channel) -> bool
             = c"_ZN29Per_thread_connection_handler14add_connectionEP12Channel_info",
         is_stopping: &'static AtomicI32 = c"connection_events_loop_aborted_flag",
+        connection_count: &'static AtomicU32 = c"_ZN26Connection_handler_manager16connection_countE",
+        /// For the thread that runs the statement.
+        statement: unsafe extern "C" fn(Thd) -> Text = c"_Z16thd_query_unsafeP3THD",
         dec_connection_count: unsafe extern "C" fn() = c"_Z20dec_connection_countv",
         count_aborted_connect: unsafe extern "C" fn() = c"_Z26increment_aborted_connectsv",
 

@@ -21,7 +21,7 @@ pub struct IdleWait {
     hooks: usize,
     flag: usize,
     servers_begin: Before,
-    servers_end: After,
+    pub servers_end: After,
 }
 
 impl IdleWait {
@@ -54,9 +54,47 @@ impl IdleWait {
         unsafe {
             self.set_flag(thd, true);
             (self.servers_begin)(thd.byte_add(self.net), thd, 0);
+            self.keep(thd);
+        }
+    }
+
+    /// In place of `begin`, for a wait that has begun elsewhere.
+    ///
+    /// # Safety
+    /// The THD must be the caller's, and its next step `do_command` or `abandon`.
+    pub unsafe fn keep(&self, thd: Thd) {
+        // SAFETY: the caller's promise.
+        unsafe {
             self.set_flag(thd, false);
             (*self.hooks(thd)).before = Some(skip_once);
         }
+    }
+
+    /// For whoever will `keep` the wait.
+    ///
+    /// # Safety
+    /// The THD must be the caller's.
+    pub unsafe fn restore_hook(&self, thd: Thd) {
+        // SAFETY: the caller's promise.
+        unsafe { (*self.hooks(thd)).before = Some(self.servers_begin) };
+    }
+
+    /// # Safety
+    /// The THD must be the calling thread's to run.
+    pub unsafe fn is_awaiting_command(&self, thd: Thd) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { *thd.byte_add(self.flag).cast::<u8>() != 0 }
+    }
+
+    /// The `NET` and its hooks, if the session is a client's of the classic protocol.
+    ///
+    /// # Safety
+    /// The THD must be alive. Any thread may ask.
+    pub unsafe fn hooks_in_use(&self, thd: Thd) -> Option<(Net, *mut Hooks)> {
+        let (net, hooks) = (thd.wrapping_byte_add(self.net), self.hooks(thd));
+        // SAFETY: inside the THD.
+        let word = |offset| unsafe { net.byte_add(offset).cast::<usize>().read_volatile() };
+        (word(0) != 0 && word(NET_HOOKS) == hooks.addr()).then_some((net, hooks))
     }
 
     /// # Safety
@@ -85,14 +123,14 @@ impl IdleWait {
             if let (Some(begin), Some(end)) = (begin, end)
                 && std::ptr::fn_addr_eq(begin, skip_once as Before)
             {
-                (*self.hooks(thd)).before = Some(self.servers_begin);
+                self.restore_hook(thd);
                 self.set_flag(thd, true);
                 end(thd.byte_add(self.net), thd, 0, true);
             }
         }
     }
 
-    fn hooks(&self, thd: Thd) -> *mut Hooks {
+    pub fn hooks(&self, thd: Thd) -> *mut Hooks {
         thd.wrapping_byte_add(self.hooks).cast()
     }
 
@@ -109,7 +147,7 @@ unsafe extern "C-unwind" fn skip_once(_: Net, thd: Thd, _: usize) {
     let layout = SERVER.get().and_then(|server| server.layout.get());
     if let Some(wait) = layout.and_then(|layout| layout.idle_wait.as_ref()) {
         // SAFETY: the server calls this on the session's own thread.
-        unsafe { (*wait.hooks(thd)).before = Some(wait.servers_begin) };
+        unsafe { wait.restore_hook(thd) };
     }
 }
 

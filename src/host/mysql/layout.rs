@@ -11,7 +11,7 @@ use super::api::{Api, Text};
 use super::idle::IdleWait;
 use super::memory::MemoryCounter;
 use crate::host::log::{self, Level};
-use crate::host::net::{NET_READING, NET_SEQUENCE, NET_SOCKET, NET_UNREAD};
+use crate::host::net::{NET_READING, NET_SEQUENCE, NET_UNREAD};
 use crate::host::symbols::lookup;
 use crate::host::wire::Vio;
 use crate::host::{Thd, text_at};
@@ -44,8 +44,8 @@ pub struct Layout {
 
 impl Layout {
     /// # Safety
-    /// `thd` must come straight from `create_thd`, unknown to any other thread, and no instrument
-    /// be current.
+    /// `thd` must be new, have its header hooks and be unknown to any other thread, and no
+    /// instrument be current.
     pub unsafe fn calibrate(api: &Api, thd: Thd) -> Self {
         // SAFETY: a THD is one block from malloc.
         let size = unsafe { libc::malloc_usable_size(thd) };
@@ -65,14 +65,8 @@ impl Layout {
         let mut nets: Vec<usize> = (0..size - NET_READING - 8).step_by(8).collect();
         for reading in [2, 1, 0] {
             // SAFETY: as for the command.
-            let socket = unsafe {
-                (api.set_reading)(thd, reading);
-                (api.socket)(thd)
-            };
-            nets.retain(|&net| {
-                half_word(net + NET_READING) & 0xff == reading
-                    && half_word(net + NET_SOCKET) == socket as u32
-            });
+            unsafe { (api.set_reading)(thd, reading) };
+            nets.retain(|&net| half_word(net + NET_READING) & 0xff == reading);
         }
         let net = only(&nets);
         // SAFETY: the type is that of the mangled name.

@@ -1,6 +1,7 @@
 //! MySQL: the plugin's declaration, and the callbacks that make it the connection handler.
 
 mod account;
+mod adoption;
 mod api;
 mod idle;
 mod layout;
@@ -17,10 +18,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, OnceLock};
 
 use super::abi::{DAEMON_PLUGIN, LICENSE_GPL, MySqlPlugin};
+use super::census::Adopter;
+use super::handover::Handover;
 use super::owner::Owner;
 use super::variables::Variables;
 use super::version::Version;
-use super::{Family, Server, Thd, guard, leak, show, symbols, with_pool};
+use super::{Family, Server, Thd, bytes_at, copies, guard, leak, show, symbols, with_pool};
 use crate::pool::{self, Config, MILLISECOND, ThreadKind, Wait};
 use crate::settings;
 use api::*;
@@ -29,7 +32,6 @@ use session::MySqlSession;
 
 const FAMILY: Family = Family {
     name: "MySQL",
-    is_running: || !super::is_mariadb(),
     // The first general release with `check_uninstall` in the declaration.
     oldest: Version::new(8, 0, 11),
     tested: &[(8, 0)..=(8, 0), (8, 4)..=(8, 4), (9, 0)..=(9, 7)],
@@ -79,18 +81,30 @@ impl Server for MySql {
         thread::run(&self.api, kind, body);
     }
 
-    /// The handler is set once and never reset: that would take the kill callback from the
+    /// The handler is never reset: that would take the kill callback from the
     /// sessions that are still pooled, and free the handler under the accepting thread.
     fn take_over(&'static self) {
         LazyLock::force(&waiting::WAITING);
-        running::count_waiters();
-        if self.api.event_functions.load(Relaxed).is_null() {
+        if !std::ptr::eq(self.api.event_functions.load(Relaxed), &EVENTS) {
+            running::count_waiters();
             // SAFETY: both tables are static, and the library is never unloaded.
             unsafe { (self.api.set_handler)(&HANDLER, &EVENTS) };
         }
         self.api.thread_handling.store(LOADED_DYNAMICALLY, Relaxed);
         account::register_privilege();
         tables::add();
+    }
+
+    fn clients(&self) -> usize {
+        self.api.connection_count.load(Relaxed) as usize
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.api.is_stopping.load(Relaxed) != 0
+    }
+
+    fn adopter(&'static self) -> Result<&'static dyn Adopter, String> {
+        adoption::prepare(self)
     }
 }
 
@@ -124,11 +138,11 @@ fn version() -> Version {
 fn prepare() -> Result<&'static dyn Server, String> {
     let api = Api::resolve()?;
     let events = api.event_functions.load(Relaxed);
-    if !events.is_null() && !std::ptr::eq(events, &EVENTS) {
+    copies::check_predecessor(events.addr())?;
+    if !(events.is_null() || std::ptr::eq(events, &EVENTS) || copies::is_in_another(events.addr()))
+    {
         return Err(
-            "another connection handler, or another copy of this one, has been loaded; \
-                    restart the server without it"
-                .into(),
+            "another connection handler has been loaded; restart the server without it".into(),
         );
     }
     if events.is_null() && api.thread_handling.load(Relaxed) != PER_THREAD {
@@ -151,15 +165,15 @@ extern "C" fn check_uninstall(_plugin: *mut c_void) -> c_int {
 }
 
 extern "C" fn deinit(_plugin: *mut c_void) -> c_int {
-    let Some(MySql { api, .. }) = SERVER.get() else {
+    let Some(server) = SERVER.get() else {
         return 0;
     };
-    api.thread_handling.store(PER_THREAD, Relaxed);
-    // An UNINSTALL that races with shutdown may be running on one of the threads.
-    if api.is_stopping.load(Relaxed) != 0 && !thread::is_ours() {
-        super::stop_threads();
-    } else {
-        super::stop_serving();
+    server.api.thread_handling.store(PER_THREAD, Relaxed);
+    match server.is_stopping() {
+        false => super::uninstall(),
+        // An UNINSTALL that races with shutdown may be running on one of the threads.
+        true if thread::is_ours() => super::stop_serving(),
+        true => super::stop_own_threads(),
     }
     0
 }
@@ -183,7 +197,53 @@ unsafe extern "C" fn add_connection(channel: Channel) -> bool {
     }
 }
 
+/// The copies that the calling thread may belong to.
+fn copies_of_this_thread() -> impl Iterator<Item = &'static Handover> {
+    let others = copies::others().iter().copied();
+    others.take_while(|_| !thread::is_ours())
+}
+
 unsafe extern "C" fn wait_begin(thd: Thd, kind: c_int) {
+    // SAFETY: the server's own call.
+    unsafe {
+        note_wait_begin(thd, kind);
+        copies_of_this_thread().for_each(|copy| (copy.wait_begin)(thd, kind));
+    }
+}
+
+extern "C" fn wait_end(thd: Thd) {
+    note_wait_end(thd);
+    copies_of_this_thread().for_each(|copy| (copy.wait_end)(thd));
+}
+
+/// The socket is already closed, so epoll will never report it.
+unsafe extern "C" fn post_kill(thd: Thd) {
+    // SAFETY: the killer holds the THD's data mutex.
+    unsafe {
+        if let Some(copy) = SERVER.get().and_then(|it| copy_serving(&it.api, thd)) {
+            (copy.killed)(thd);
+        }
+    }
+}
+
+/// # Safety
+/// The caller must hold the THD's data mutex, under which a closing session clears its pointer.
+unsafe fn copy_serving(api: &Api, thd: Thd) -> Option<&'static Handover> {
+    // SAFETY: the caller's promise, and every release's session starts so.
+    unsafe { (api.scheduler_data)(thd).cast::<&Handover>().as_ref() }.copied()
+}
+
+/// # Safety
+/// As for `Dialect::statement_text`.
+unsafe fn statement_text(thd: Thd) -> &'static [u8] {
+    // SAFETY: the caller's promise.
+    SERVER.get().map_or(&[], |server| unsafe {
+        let Text { start, length } = (server.api.statement)(thd);
+        bytes_at(start, length)
+    })
+}
+
+pub(super) unsafe extern "C" fn note_wait_begin(thd: Thd, kind: c_int) {
     guard(|| {
         let server = SERVER.get().filter(|_| !thd.is_null());
         // SAFETY: the server passes null, or a THD that it is using.
@@ -196,14 +256,13 @@ unsafe extern "C" fn wait_begin(thd: Thd, kind: c_int) {
     });
 }
 
-extern "C" fn wait_end(_: Thd) {
+pub(super) extern "C" fn note_wait_end(_: Thd) {
     guard(pool::end_wait);
 }
 
-/// The socket is already closed, so epoll will never report it.
-unsafe extern "C" fn post_kill(thd: Thd) {
+pub(super) unsafe extern "C" fn note_kill(thd: Thd) {
     let Some(server) = SERVER.get() else { return };
-    // SAFETY: the killer holds the THD's data mutex, under which a closing session clears the pointer.
+    // SAFETY: the killer holds the THD's data mutex, and has seen that the session is this copy's.
     if let Some(session) = unsafe {
         (server.api.scheduler_data)(thd)
             .cast::<MySqlSession>()

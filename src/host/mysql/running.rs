@@ -21,11 +21,10 @@ symbols! {
 
 static SERVERS: OnceLock<Show> = OnceLock::new();
 
-/// For the plugin's `init`. Ours stays for good, and adds nothing once the pool is empty.
+/// For the plugin's `init`. Ours stays until another release's replaces it, and adds nothing once
+/// the pool is empty.
 pub fn count_waiters() {
-    if SERVERS.get().is_none()
-        && let Err(reason) = replace()
-    {
+    if let Err(reason) = replace() {
         let line = format!("{reason}, so Threads_running leaves out queued statements");
         log::write(Level::Warning, &line);
     }

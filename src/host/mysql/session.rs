@@ -1,6 +1,8 @@
 //! One MySQL client: login, attaching to a worker, running commands, and closing.
 //! The order of the calls matters throughout; `docs/server-interfaces.md` says why.
 
+mod moving;
+
 use std::ffi::{c_uint, c_void};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{null, null_mut};
@@ -20,13 +22,14 @@ use super::thread::resource_group::Binding;
 use super::waiting::WAITING;
 use super::{MySql, thread};
 use crate::host::Thd;
+use crate::host::handover::{self, Handover, Seat};
 use crate::host::owner::Client;
-use crate::host::wire::{Wire, has_hung_up, watch_login};
+use crate::host::wire::{Wire, has_hung_up};
 use crate::os::{forget_tls_errors, set_errno};
 use crate::pool::{
-    Handle, Idle, Names, Nanos, Outcome, Refusal, SECOND, SessionView, Task, Timeouts,
+    Handle, Idle, Look, Names, Nanos, Outcome, Refusal, SECOND, SessionView, Task, Timeouts,
 };
-use crate::shape::Scope;
+use crate::shape::{Scope, Sought};
 
 #[derive(Clone, Copy)]
 struct Objects {
@@ -45,7 +48,10 @@ enum Stage {
 // one at a time.
 unsafe impl Send for Stage {}
 
+#[repr(C)]
 pub struct MySqlSession {
+    /// First, so that every release can tell whose session this is.
+    copy: &'static Handover,
     server: &'static MySql,
     pub handle: Handle,
     id: AtomicU64,
@@ -67,7 +73,7 @@ impl Client for MySqlSession {
     unsafe fn serve(&self, task: Task) -> Outcome {
         if task == Task::Request && self.wire.is_due_for_rehearsal() {
             // SAFETY: the caller's promise.
-            unsafe { self.read_ahead(true, &mut |_| false) };
+            unsafe { self.read_ahead(true, &mut |_| Sought::Nothing) };
         }
         forget_tls_errors();
         set_errno(0);
@@ -88,7 +94,7 @@ impl Client for MySqlSession {
         self.wire.serve(|| self.attach(objects).run_commands())
     }
 
-    unsafe fn read_ahead(&self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
+    unsafe fn read_ahead(&self, may_keep_reply: bool, look: Look) {
         // SAFETY: the caller's promise.
         unsafe {
             if let Some((waiting, open)) = WAITING.as_ref().zip(self.objects()) {
@@ -147,6 +153,19 @@ impl Client for MySqlSession {
         };
         self.objects().map(names).unwrap_or_default()
     }
+
+    fn take_text(&self) -> Option<Box<[u8]>> {
+        self.wire.take_text()
+    }
+
+    fn seat(&self) -> Option<Seat> {
+        self.describe_seat()
+    }
+
+    unsafe fn let_go(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.move_out() };
+    }
 }
 
 impl SessionView for MySqlSession {
@@ -185,12 +204,17 @@ impl MySqlSession {
     /// # Safety
     /// `channel` must be an accepted client that the server has handed over.
     pub unsafe fn new(server: &'static MySql, handle: Handle, channel: Channel) -> Self {
+        Self::at(server, handle, Stage::Accepted(channel))
+    }
+
+    fn at(server: &'static MySql, handle: Handle, stage: Stage) -> Self {
         Self {
+            copy: handover::ours(),
             server,
             handle,
             id: AtomicU64::new(0),
             resource_group: Arc::default(),
-            stage: Mutex::new(Stage::Accepted(channel)),
+            stage: Mutex::new(stage),
             wire: Wire::default(),
             login: Login::default(),
         }
@@ -209,6 +233,29 @@ impl MySqlSession {
         if let Some(Objects { thd, .. }) = self.objects() {
             // SAFETY: only the owner frees the THD.
             unsafe { while_open(&self.server.api, thd, action) };
+        }
+    }
+
+    /// # Safety
+    /// The THD must be logged in, and the caller's.
+    unsafe fn connect_wire(&self, thd: Thd) {
+        if let Some(layout) = self.server.layout.get() {
+            // SAFETY: the caller's promise.
+            unsafe { (self.wire).connect(thd, layout.vio(thd), layout.status(thd), &VIO) };
+        }
+    }
+
+    /// # Safety
+    /// The THD must be the caller's, and between two commands.
+    unsafe fn scope(&self, thd: Thd) -> Scope {
+        let layout = self.server.layout.get();
+        // SAFETY: the caller's promise.
+        unsafe {
+            Scope::new(
+                user_name(&self.server.api, thd),
+                layout.map_or(&[], |layout| layout.schema(thd)),
+                layout.is_some_and(|it| it.is_compressed(thd)),
+            )
         }
     }
 
@@ -302,17 +349,13 @@ impl MySqlSession {
 impl Attached<'_> {
     fn log_in(self) -> Outcome {
         let api = self.api;
-        watch_login();
         if self.is_stopping() || !self.authenticate() {
             // SAFETY: only a counter.
             unsafe { (api.count_aborted_connect)() };
             return self.close(0);
         }
-        if let Some(layout) = self.layout() {
-            let (thd, wire) = (self.objects.thd, &self.session.wire);
-            // SAFETY: attached, and logged in.
-            unsafe { wire.connect(thd, layout.vio(thd), layout.status(thd), &VIO) };
-        }
+        // SAFETY: attached, and logged in.
+        unsafe { self.session.connect_wire(self.objects.thd) };
         if self.is_alive() && !self.has_buffered_input() {
             self.rest()
         } else {
@@ -386,7 +429,8 @@ impl Attached<'_> {
                 return self.log_out(0);
             }
         }
-        self.detach()
+        // SAFETY: the instrument is still current, and a command or the close comes next.
+        Outcome::Idle(self.detach(|wait| unsafe { wait.begin(thd) }))
     }
 
     /// Shutdown marks the listed sessions killed once, and later closes their sockets with no
@@ -418,32 +462,27 @@ impl Attached<'_> {
         self.layout()?.idle_wait.as_ref()
     }
 
-    fn detach(self) -> Outcome {
+    fn detach(self, begin_wait: impl FnOnce(&IdleWait)) -> Idle {
         let (api, thd) = (self.api, self.objects.thd);
         let layout = self.layout();
         // SAFETY: attached until `reset_globals`, and ours with its instrument current after that.
         unsafe {
             let (priority, tickets) = self.session.login.priority(api, thd);
-            let user = user_name(api, thd);
             let idle = Idle {
                 timeout: (api.wait_timeout)(thd).saturating_mul(SECOND),
                 is_holder: (api.is_in_transaction)(thd)
                     || layout.is_some_and(|layout| layout.has_metadata_locks(api, thd)),
                 priority,
                 tickets,
-                scope: Scope::new(
-                    user,
-                    layout.map_or(&[], |layout| layout.schema(thd)),
-                    layout.is_some_and(|it| it.is_compressed(thd)),
-                ),
+                scope: self.session.scope(thd),
                 ..Idle::default()
             };
             (api.set_reading)(thd, 1);
             (api.reset_globals)(thd);
-            self.idle_wait().inspect(|wait| wait.begin(thd));
+            self.idle_wait().map(begin_wait);
             thread::set_instrument(api, null_mut());
             self.session.resource_group.detach();
-            Outcome::Idle(idle)
+            idle
         }
     }
 
@@ -513,12 +552,12 @@ unsafe fn release_slot(api: &Api, psi: Psi) {
 }
 
 /// A THD's data mutex, held.
-struct DataLock<'a>(&'a Api, Thd);
+pub struct DataLock<'a>(&'a Api, Thd);
 
 impl<'a> DataLock<'a> {
     /// # Safety
     /// The THD must be alive, and its data mutex not held by this thread.
-    unsafe fn new(api: &'a Api, thd: Thd) -> Self {
+    pub unsafe fn new(api: &'a Api, thd: Thd) -> Self {
         // SAFETY: the caller's promise.
         unsafe { (api.lock_data)(thd) };
         Self(api, thd)

@@ -1,11 +1,12 @@
 //! The SQL functions' entry points. They are spelled out because cbindgen expands no macro.
 //! Only the server may call them, after the `CREATE FUNCTION` statements in `sql/`.
+//! It keeps calling the copy of the library that it opened first, so these pass each call on.
 
 use std::ffi::{c_char, c_ulong};
 
-use super::udf;
+use super::udf::{COUNT, MAX, MIN, SUM, maker};
 use crate::host::abi::{UdfArguments, UdfInit};
-use crate::parallel::Aggregate;
+use crate::host::handover::latest;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn parallel_count_init(
@@ -14,7 +15,7 @@ pub unsafe extern "C" fn parallel_count_init(
     message: *mut c_char,
 ) -> bool {
     // SAFETY: the server's calling convention.
-    unsafe { udf::init(Aggregate::Count, init, arguments, message) }
+    unsafe { (latest().function_init)(COUNT, init, arguments, message) }
 }
 
 #[unsafe(no_mangle)]
@@ -25,13 +26,13 @@ pub unsafe extern "C" fn parallel_count(
     failed: *mut u8,
 ) -> i64 {
     // SAFETY: the server's calling convention.
-    unsafe { udf::count(init, arguments, is_null, failed) }
+    unsafe { (maker(init).function_count)(init, arguments, is_null, failed) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn parallel_count_deinit(init: *mut UdfInit) {
     // SAFETY: the server's calling convention.
-    unsafe { udf::deinit(init) }
+    unsafe { (maker(init).function_deinit)(init) }
 }
 
 #[unsafe(no_mangle)]
@@ -41,7 +42,7 @@ pub unsafe extern "C" fn parallel_sum_init(
     message: *mut c_char,
 ) -> bool {
     // SAFETY: the server's calling convention.
-    unsafe { udf::init(Aggregate::Sum, init, arguments, message) }
+    unsafe { (latest().function_init)(SUM, init, arguments, message) }
 }
 
 #[unsafe(no_mangle)]
@@ -54,13 +55,13 @@ pub unsafe extern "C" fn parallel_sum(
     failed: *mut u8,
 ) -> *const c_char {
     // SAFETY: the server's calling convention.
-    unsafe { udf::string(Aggregate::Sum, init, arguments, length, is_null, failed) }
+    unsafe { (maker(init).function_string)(SUM, init, arguments, length, is_null, failed) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn parallel_sum_deinit(init: *mut UdfInit) {
     // SAFETY: the server's calling convention.
-    unsafe { udf::deinit(init) }
+    unsafe { (maker(init).function_deinit)(init) }
 }
 
 #[unsafe(no_mangle)]
@@ -70,7 +71,7 @@ pub unsafe extern "C" fn parallel_min_init(
     message: *mut c_char,
 ) -> bool {
     // SAFETY: the server's calling convention.
-    unsafe { udf::init(Aggregate::Min, init, arguments, message) }
+    unsafe { (latest().function_init)(MIN, init, arguments, message) }
 }
 
 #[unsafe(no_mangle)]
@@ -83,13 +84,13 @@ pub unsafe extern "C" fn parallel_min(
     failed: *mut u8,
 ) -> *const c_char {
     // SAFETY: the server's calling convention.
-    unsafe { udf::string(Aggregate::Min, init, arguments, length, is_null, failed) }
+    unsafe { (maker(init).function_string)(MIN, init, arguments, length, is_null, failed) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn parallel_min_deinit(init: *mut UdfInit) {
     // SAFETY: the server's calling convention.
-    unsafe { udf::deinit(init) }
+    unsafe { (maker(init).function_deinit)(init) }
 }
 
 #[unsafe(no_mangle)]
@@ -99,7 +100,7 @@ pub unsafe extern "C" fn parallel_max_init(
     message: *mut c_char,
 ) -> bool {
     // SAFETY: the server's calling convention.
-    unsafe { udf::init(Aggregate::Max, init, arguments, message) }
+    unsafe { (latest().function_init)(MAX, init, arguments, message) }
 }
 
 #[unsafe(no_mangle)]
@@ -112,11 +113,11 @@ pub unsafe extern "C" fn parallel_max(
     failed: *mut u8,
 ) -> *const c_char {
     // SAFETY: the server's calling convention.
-    unsafe { udf::string(Aggregate::Max, init, arguments, length, is_null, failed) }
+    unsafe { (maker(init).function_string)(MAX, init, arguments, length, is_null, failed) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn parallel_max_deinit(init: *mut UdfInit) {
     // SAFETY: the server's calling convention.
-    unsafe { udf::deinit(init) }
+    unsafe { (maker(init).function_deinit)(init) }
 }

@@ -9,7 +9,7 @@ mod mysql;
 mod place;
 mod reply;
 mod text;
-mod udf;
+pub mod udf;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -74,6 +74,10 @@ trait Backend: Send + Sync {
 
 pub fn allow_calls() {
     IS_INSTALLED.store(true, Relaxed);
+}
+
+pub fn allows_calls() -> bool {
+    IS_INSTALLED.load(Relaxed)
 }
 
 /// It does not wait for them: the server may run `deinit` on any thread, one of theirs too.

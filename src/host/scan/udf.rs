@@ -7,6 +7,7 @@ use super::item::{self, Type};
 use super::place::{self, Standing};
 use super::{BACKEND, Caller, IS_SCANNING, contain, mariadb};
 use crate::host::abi::*;
+use crate::host::handover::{self, Handover};
 use crate::host::{bytes_at, log};
 use crate::parallel::{Aggregate, Argument, Cell, Error, Result, Text, Value};
 
@@ -21,25 +22,55 @@ const VALUE_LENGTH: c_ulong = (1 << 24) - 1;
 /// saves scanning again for each row, as with a subquery.
 type Memo = Option<(Vec<Argument>, Cell)>;
 
+/// The functions' numbers in a `Handover`.
+pub const COUNT: u32 = 0;
+pub const SUM: u32 = 1;
+pub const MIN: u32 = 2;
+pub const MAX: u32 = 3;
+
+#[repr(C)]
 struct State {
+    maker: &'static Handover,
     standing: Standing,
     /// For each argument. Only `init` is told.
     varies: Vec<bool>,
     memo: Memo,
 }
 
+fn aggregate(function: u32) -> Result<Aggregate> {
+    match function {
+        COUNT => Ok(Aggregate::Count),
+        SUM => Ok(Aggregate::Sum),
+        MIN => Ok(Aggregate::Min),
+        MAX => Ok(Aggregate::Max),
+        _ => Err(Error::unsupported(
+            "the installed release lacks this function",
+        )),
+    }
+}
+
+/// The copy of the library that has prepared this call.
+///
+/// # Safety
+/// `init` must have been through some copy's [`init`].
+pub unsafe fn maker(init: *mut UdfInit) -> &'static Handover {
+    // SAFETY: the caller's promise, and every release's state starts so.
+    unsafe { (*init).state.cast::<&Handover>().as_ref() }.map_or_else(handover::latest, |it| *it)
+}
+
 /// Returns true if it failed.
 ///
 /// # Safety
 /// The arguments must be those that the server gives a function's `init`.
-pub unsafe fn init(
-    aggregate: Aggregate,
+pub unsafe extern "C" fn init(
+    function: u32,
     init: *mut UdfInit,
     arguments: *mut UdfArguments,
     message: *mut c_char,
 ) -> bool {
     // SAFETY: the caller's promise.
-    let Err(error) = contain(|| unsafe { prepare(aggregate, &mut *init, &mut *arguments) }) else {
+    let prepare = || unsafe { prepare(aggregate(function)?, &mut *init, &mut *arguments) };
+    let Err(error) = contain(prepare) else {
         return false;
     };
     let text = error.message.as_bytes();
@@ -93,6 +124,7 @@ unsafe fn prepare(
     // SAFETY: the server has a place for each argument's value, which it fills in for a constant.
     let values = unsafe { std::slice::from_raw_parts(arguments.values, arguments.count as usize) };
     let state = State {
+        maker: handover::ours(),
         standing,
         varies: values.iter().map(|it| it.is_null()).collect(),
         memo: None,
@@ -114,7 +146,7 @@ unsafe fn standing() -> Result<Standing> {
 
 /// # Safety
 /// `init` must have been through [`init`].
-pub unsafe fn deinit(init: *mut UdfInit) {
+pub unsafe extern "C" fn deinit(init: *mut UdfInit) {
     // SAFETY: the state is null, or the box that `prepare` made.
     unsafe {
         let state = std::mem::take(&mut (*init).state);
@@ -126,22 +158,22 @@ pub unsafe fn deinit(init: *mut UdfInit) {
 
 /// # Safety
 /// The arguments must be those that the server gives a function that returns an integer.
-pub unsafe fn count(
+pub unsafe extern "C" fn count(
     init: *mut UdfInit,
     arguments: *mut UdfArguments,
     is_null: *mut u8,
     failed: *mut u8,
 ) -> i64 {
     // SAFETY: the caller's promise.
-    let digits = unsafe { call(Aggregate::Count, init, arguments, is_null, failed) };
+    let digits = unsafe { call(COUNT, init, arguments, is_null, failed) };
     let number = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
     number.unwrap_or(0)
 }
 
 /// # Safety
 /// The arguments must be those that the server gives a function that returns a string.
-pub unsafe fn string(
-    aggregate: Aggregate,
+pub unsafe extern "C" fn string(
+    function: u32,
     init: *mut UdfInit,
     arguments: *mut UdfArguments,
     length: *mut c_ulong,
@@ -150,7 +182,7 @@ pub unsafe fn string(
 ) -> *const c_char {
     // SAFETY: the caller's promise.
     unsafe {
-        let answer = call(aggregate, init, arguments, is_null, failed).unwrap_or_default();
+        let answer = call(function, init, arguments, is_null, failed).unwrap_or_default();
         *length = answer.len() as c_ulong;
         // The server may look at the byte behind an empty string.
         if answer.is_empty() {
@@ -163,7 +195,7 @@ pub unsafe fn string(
 
 /// The answer lasts until the next call or `deinit`.
 unsafe fn call<'a>(
-    aggregate: Aggregate,
+    function: u32,
     init: *mut UdfInit,
     arguments: *mut UdfArguments,
     is_null: *mut u8,
@@ -175,7 +207,7 @@ unsafe fn call<'a>(
         let is_in_table = (state.as_ref()).is_some_and(|it| it.standing == Standing::InTable);
         let outcome = contain(|| match state {
             Some(_) if is_in_table => Err(place::in_table()),
-            Some(state) => recall(aggregate, state, init, arguments),
+            Some(state) => recall(aggregate(function)?, state, init, arguments),
             None if mariadb::is_asking_for_thd() => Ok(None),
             None => Err(Error::internal("it cannot be nested")),
         });

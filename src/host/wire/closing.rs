@@ -32,6 +32,10 @@ impl Watch {
     }
 }
 
+pub fn forget(vio: Vio) {
+    WATCHED.lock().remove(&vio.addr());
+}
+
 /// When this returns, the pool has done with the socket's number for good.
 pub fn announce(vio: Vio) {
     let watch = WATCHED.lock().remove(&vio.addr());

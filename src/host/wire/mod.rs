@@ -30,14 +30,13 @@ use rustix::net::{RecvFlags, recv};
 use super::Thd;
 use super::log::{self, Level};
 use crate::os::set_errno;
-use crate::pool::{Idle, Nanos, Outcome, Refusal};
-use crate::shape;
+use crate::pool::{Idle, Look, Nanos, Outcome, Refusal};
+use crate::shape::{self, Sought};
 pub use allocation::AllocatorNames;
 use buffer::Buffer;
 use closing::Watch;
 use hooks::Lent;
 use tally::{Counts, Tally};
-pub use tls::watch_login;
 pub use vio::{Dialect, Names, Vio};
 use vio::{Originals, Socket};
 
@@ -63,6 +62,28 @@ pub unsafe fn has_hung_up(socket: RawFd) -> bool {
     let socket = unsafe { BorrowedFd::borrow_raw(socket) };
     let peeked = recv(socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
     matches!(peeked, Ok((_, 0)) | Err(Errno::CONNRESET))
+}
+
+fn originals(dialect: &'static Dialect) -> Option<&'static Originals> {
+    ORIGINALS
+        .get_or_init(|| Originals::resolve(dialect))
+        .as_ref()
+}
+
+/// # Safety
+/// As for `Wire::connect`.
+unsafe fn socket_of(vio: Vio, dialect: &'static Dialect) -> Option<Socket> {
+    // SAFETY: the caller's promise.
+    unsafe { Socket::of(vio, originals(dialect).filter(|_| !vio.is_null())?) }
+}
+
+/// Whether `Wire::put_back` would work for this session.
+///
+/// # Safety
+/// As for `Wire::connect`.
+pub unsafe fn can_put_back(vio: Vio, dialect: &'static Dialect) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { socket_of(vio, dialect) }.is_some()
 }
 
 /// One session's. Only the session's owner uses it.
@@ -96,9 +117,10 @@ struct Buffers {
     wait: Wait,
     /// The input starts with a statement whose reply the pool can wait for.
     may_hold: bool,
-    /// The first write is the reply to a prepare.
-    awaits_id: bool,
+    /// At the first write.
+    sought: Sought,
     statement_id: Option<u32>,
+    text: Option<Box<[u8]>>,
     /// From before the statement with which the input starts, until its reply begins.
     counts: Option<Counts>,
     reply: Buffer,
@@ -122,15 +144,14 @@ impl Buffers {
             || self.has_timed_out
             || self.wait != Wait::Untold
             || self.refusal.is_some()
-            || self.awaits_id
+            || self.sought != Sought::Nothing
     }
 }
 
 impl Wire {
     /// # Safety
-    /// The calling thread must have logged this session in since `watch_login`. `vio` must be null
-    /// or the THD's, and `status` its block of counters. The wire must not be used after the
-    /// session has closed.
+    /// The session must be logged in, and the caller's. `vio` must be null or the THD's, and
+    /// `status` its block of counters. The wire must not be used after the session has closed.
     pub unsafe fn connect(
         &self,
         thd: Thd,
@@ -139,19 +160,16 @@ impl Wire {
         dialect: &'static Dialect,
     ) {
         self.thd.store(thd, Relaxed);
-        let originals = ORIGINALS.get_or_init(|| Originals::resolve(dialect));
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(originals) = originals.as_ref().filter(|_| !vio.is_null())
-                && let Some(socket) = Socket::of(vio, originals)
-            {
+            if let Some(socket) = socket_of(vio, dialect) {
                 self.socket.get_or_init(|| socket);
             }
             if let Some(tally) = status.and_then(|status| Tally::of(thd, status, dialect)) {
                 self.tally.get_or_init(|| tally);
             }
         }
-        if originals.is_none() || self.tally.get().is_none() {
+        if originals(dialect).is_none() || self.tally.get().is_none() {
             static FIRST: Once = Once::new();
             let loss = "this build's sockets or counters are not as expected, so thread_pool_batch_size has no effect";
             FIRST.call_once(|| log::write(Level::Warning, loss));
@@ -176,6 +194,24 @@ impl Wire {
         if !is_alive() {
             closing::announce(socket.vio);
         }
+    }
+
+    /// Leaves the `Vio` as the server made it, for another release.
+    pub fn stop_watching(&self) {
+        if let Some(socket) = self.socket.get().filter(|_| self.is_watched()) {
+            socket.point_close_to(socket.original);
+            closing::forget(socket.vio);
+        }
+    }
+
+    /// Has the server read again what it has read of the next request.
+    pub fn put_back(&self, bytes: &[u8]) {
+        self.buffers.lock().input = Buffer::of(bytes);
+    }
+
+    /// As `Session::take_text`.
+    pub fn take_text(&self) -> Option<Box<[u8]>> {
+        self.buffers.lock().text.take()
     }
 
     pub fn is_watched(&self) -> bool {
@@ -203,27 +239,27 @@ impl Wire {
     }
 
     /// As `Session::read_ahead`.
-    pub fn read_ahead(
-        &self,
-        descriptor: RawFd,
-        may_hold: bool,
-        look: &mut dyn FnMut(&[u8]) -> bool,
-    ) {
+    pub fn read_ahead(&self, descriptor: RawFd, may_hold: bool, look: Look) {
         let Some(socket) = self.socket.get() else {
             return;
         };
+        let buffers = &mut *self.buffers.lock();
         // The server reads the rest of a longer request itself.
         let mut space = [MaybeUninit::uninit(); shape::MOST_READ];
+        let (header, rest) = space.split_at_mut(buffers.unread().len());
+        let put_back = header.write_copy_of_slice(buffers.unread()).len();
         // performance_schema would miss the bytes that we took.
         let (received, is_taken) = match socket.is_instrumented() {
-            true => (socket.peek(descriptor, &mut space), false),
-            false => (socket.receive(descriptor, &mut space), true),
+            true => (socket.peek(descriptor, rest).map(<[u8]>::len), false),
+            false => (socket.receive(descriptor, rest).map(<[u8]>::len), true),
         };
-        let bytes = received.ok().filter(|_| is_taken).unwrap_or_default();
-        *self.buffers.lock() = Buffers {
-            input: Buffer::of(bytes),
-            may_hold: (may_hold || rehearsal::is_on()) && packets::is_statement(bytes),
-            awaits_id: received.is_ok_and(look),
+        // SAFETY: those two have filled so much.
+        let seen = unsafe { space[..put_back + received.unwrap_or(0)].assume_init_ref() };
+        let taken = if is_taken { seen } else { &seen[..put_back] };
+        *buffers = Buffers {
+            input: Buffer::of(taken),
+            may_hold: (may_hold || rehearsal::is_on()) && packets::is_statement(taken),
+            sought: received.map_or(Sought::Nothing, |_| look(seen)),
             is_broken: received == Err(Stuck::ForGood),
             ..Buffers::default()
         };
@@ -291,6 +327,7 @@ impl Wire {
                 let (has_reply, statement_id) = (!reply.is_empty(), buffers.statement_id);
                 *buffers = Buffers {
                     reply,
+                    text: buffers.text.take(),
                     idle: Some(idle),
                     ..Buffers::default()
                 };
@@ -376,8 +413,15 @@ impl Wire {
                 (socket.dialect.backdate)(self.thd.load(Relaxed), waited);
             }
         }
-        if take(&mut buffers.awaits_id) {
-            buffers.statement_id = shape::prepared_id(bytes);
+        match (take(&mut buffers.sought), self.socket.get()) {
+            (Sought::Id, _) => buffers.statement_id = shape::prepared_id(bytes),
+            (Sought::Text(_), Some(socket)) => {
+                // SAFETY: as above.
+                let text = unsafe { (socket.dialect.statement_text)(self.thd.load(Relaxed)) };
+                let start = &text[..text.len().min(shape::MOST_READ)];
+                buffers.text = (!start.is_empty()).then(|| start.into());
+            }
+            _ => {}
         }
         if let Some((before, tally)) = buffers.counts.take().zip(self.tally.get())
             && buffers.unread().is_empty()

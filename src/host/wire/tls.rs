@@ -2,23 +2,20 @@
 //! wait for the client.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_long, c_void};
+use std::ffi::{CStr, c_int, c_long, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
-use std::ptr::{NonNull, null, null_mut};
-use std::sync::LazyLock;
+use std::ptr::null_mut;
+use std::sync::{LazyLock, OnceLock};
 
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::Stuck;
-use crate::host::symbols::symbols;
+use crate::host::symbols::{lookup, object_at, symbols};
 use crate::os::forget_tls_errors;
 
 type Ssl = *mut c_void;
-type OnNew = extern "C" fn(Ssl, *mut c_void, *mut c_void, c_int, c_long, *mut c_void);
 
-/// `CRYPTO_EX_INDEX_SSL`
-const SSL_CLASS: c_int = 0;
 /// `SSL_ERROR_SSL`
 const PROTOCOL_ERROR: c_int = 1;
 /// `SSL_CTRL_MODE`, `SSL_CTRL_CLEAR_MODE` and `SSL_MODE_AUTO_RETRY`
@@ -28,8 +25,6 @@ const AUTO_RETRY: c_long = 4;
 
 symbols! {
     pub struct OpenSsl {
-        watch_class: unsafe extern "C" fn(c_int, c_long, *mut c_void, OnNew, *const c_void, *const c_void) -> c_int
-            = c"CRYPTO_get_ex_new_index",
         read: unsafe extern "C" fn(Ssl, *mut MaybeUninit<u8>, c_int) -> c_int = c"SSL_read",
         write: unsafe extern "C" fn(Ssl, *const u8, c_int) -> c_int = c"SSL_write",
         error: unsafe extern "C" fn(Ssl, result: c_int) -> c_int = c"SSL_get_error",
@@ -38,33 +33,28 @@ symbols! {
 }
 
 /// `None` in a server without OpenSSL.
-static OPENSSL: LazyLock<Option<OpenSsl>> = LazyLock::new(|| {
-    let api = OpenSsl::resolve().ok()?;
-    // SAFETY: a public function. The other callbacks may be null, and ours is never unloaded.
-    unsafe { (api.watch_class)(SSL_CLASS, 0, null_mut(), on_new, null(), null()) };
-    Some(api)
-});
+static OPENSSL: LazyLock<Option<OpenSsl>> = LazyLock::new(|| OpenSsl::resolve().ok());
 
-thread_local! {
-    /// The first object that OpenSSL has made on this thread since `watch_login`.
-    static FIRST: Cell<Option<NonNull<c_void>>> = const { Cell::new(None) };
-}
-
-extern "C" fn on_new(
-    ssl: Ssl,
-    _: *mut c_void,
-    _: *mut c_void,
-    _: c_int,
-    _: c_long,
-    _: *mut c_void,
-) {
-    FIRST.set(FIRST.get().or(NonNull::new(ssl)));
-}
-
-/// The calling thread is about to log a client in.
-pub fn watch_login() {
-    LazyLock::force(&OPENSSL);
-    FIRST.set(None);
+/// The word of a `Vio` that points to its `SSL`. Each word of a dummy points to an object of its
+/// own, whose table of methods is all probes; `has_data` calls one on the object that counts.
+pub fn find_in_vio(has_data: &CStr) -> Option<usize> {
+    const VIO_WORDS: usize = 128;
+    /// Another library reads a number from its object, which is smaller than this.
+    const SSL_WORDS: usize = 4096;
+    thread_local!(static ASKED: Cell<usize> = const { Cell::new(0) });
+    extern "C" fn probe(ssl: Ssl) -> usize {
+        ASKED.set(ssl.addr());
+        0
+    }
+    OPENSSL.as_ref()?;
+    let methods = [probe as extern "C" fn(Ssl) -> usize; 64];
+    let objects = vec![&methods; VIO_WORDS + SSL_WORDS];
+    let vio: [_; VIO_WORDS] = std::array::from_fn(|word| objects.as_ptr().wrapping_add(word));
+    // SAFETY: it takes a `Vio`, and only asks its `SSL` how much is pending.
+    unsafe {
+        lookup::<unsafe extern "C" fn(*const c_void) -> bool>(has_data)?(vio.as_ptr().cast())
+    };
+    vio.iter().position(|ssl| ssl.addr() == ASKED.get())
 }
 
 /// Only the session's owner uses it, and only while the socket is open.
@@ -74,13 +64,19 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// `None` if the handshake was made by another library than the one whose functions we have.
+    /// `None` if the object was made by another library than the one whose functions we have.
     ///
     /// # Safety
-    /// `is_the_sessions` may accept only the address of an object that outlives the result.
-    pub unsafe fn of_this_login(is_the_sessions: impl FnOnce(usize) -> bool) -> Option<Self> {
-        let (api, ssl) = (OPENSSL.as_ref()?, FIRST.take()?.as_ptr());
-        is_the_sessions(ssl.addr()).then_some(Self { api, ssl })
+    /// It must be null or an `SSL`, and outlive the result.
+    pub unsafe fn of(ssl: Ssl) -> Option<Self> {
+        static IS_OUR_LIBRARYS: OnceLock<bool> = OnceLock::new();
+        let api = OPENSSL.as_ref().filter(|_| !ssl.is_null())?;
+        let has_its_methods = || {
+            // SAFETY: in every version these words include the pointer to a static table.
+            let start = unsafe { *ssl.cast::<[usize; 4]>() };
+            start.map(object_at).contains(&object_at(api.read as usize))
+        };
+        (IS_OUR_LIBRARYS.get_or_init(has_its_methods)).then_some(Self { api, ssl })
     }
 
     /// OpenSSL keeps any part of a record.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::allocation::{Allocator, AllocatorNames};
-use super::tls::Tls;
+use super::tls::{self, Tls};
 use super::{Stuck, refusal};
 use crate::host::Thd;
 use crate::host::symbols::{address, lookup};
@@ -29,6 +29,7 @@ const INSTRUMENT: usize = 1;
 pub struct Dialect {
     pub errno: &'static CStr,
     pub is_connected: &'static CStr,
+    pub tls_has_data: &'static CStr,
     pub plain: Names,
     pub tls: Names,
     /// The offset of the flag in the socket's instrument.
@@ -40,6 +41,8 @@ pub struct Dialect {
     pub expiry_flag: unsafe fn(Thd) -> Option<*mut bool>,
     /// Adds to a statement's time in the slow log. The calling thread must be running it.
     pub backdate: unsafe fn(Thd, Duration),
+    /// The text of the statement that the calling thread is running, until that ends.
+    pub statement_text: unsafe fn(Thd) -> &'static [u8],
     pub statement_timeout: refusal::Error,
 }
 
@@ -84,6 +87,8 @@ pub struct Originals {
     errno: usize,
     plain: Functions,
     tls: Option<Functions>,
+    /// The word that points to OpenSSL's object.
+    ssl: Option<usize>,
 }
 
 impl Originals {
@@ -94,6 +99,7 @@ impl Originals {
             errno: address(dialect.errno)?.addr().get(),
             plain: Functions::resolve(dialect, &dialect.plain)?,
             tls: Functions::resolve(dialect, &dialect.tls),
+            ssl: tls::find_in_vio(dialect.tls_has_data),
         })
     }
 
@@ -122,8 +128,7 @@ unsafe impl Sync for Socket {}
 
 impl Socket {
     /// # Safety
-    /// `vio` must be that of a session that this thread has just logged in, and outlive every use
-    /// of the result.
+    /// `vio` must be that of a logged-in session of the caller's, and outlive every use of the result.
     pub unsafe fn of(vio: Vio, originals: &Originals) -> Option<Self> {
         // SAFETY: the server makes every `Vio` with `my_malloc`.
         let words = unsafe { originals.allocator.words_in(vio) };
@@ -140,8 +145,9 @@ impl Socket {
             Some(close) => Some(find(close as usize)?),
             None => None,
         };
+        let ssl = originals.ssl.filter(|&index| is_tls && index < words);
         // SAFETY: the `Vio` owns the object that it points to.
-        let tls = is_tls.then(|| unsafe { Tls::of_this_login(|ssl| find(ssl).is_some()) });
+        let tls = ssl.and_then(|index| unsafe { Tls::of(*vio.cast::<*mut c_void>().add(index)) });
         Some(Self {
             vio,
             original,
@@ -150,7 +156,7 @@ impl Socket {
             is_connected: find(original.is_connected as usize)?,
             close,
             is_tls,
-            tls: tls.flatten(),
+            tls,
         })
     }
 
@@ -254,6 +260,7 @@ mod tests {
     static DIALECT: Dialect = Dialect {
         errno: c"getpid",
         is_connected: c"isatty",
+        tls_has_data: c"",
         plain: NAMES,
         tls: NAMES,
         is_instrument_enabled: 0,
@@ -265,6 +272,7 @@ mod tests {
         has_irrevocable_changes: c"",
         expiry_flag: |_| None,
         backdate: |_, _| {},
+        statement_text: |_| &[],
         statement_timeout: (0, c""),
     };
 
@@ -277,6 +285,7 @@ mod tests {
             errno: address(DIALECT.errno).unwrap().addr().get(),
             plain,
             tls: None,
+            ssl: None,
         };
         let pointers = [
             originals.errno,

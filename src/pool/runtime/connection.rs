@@ -8,7 +8,7 @@ use super::dialogue::Dialogue;
 use super::group::Group;
 use super::recent;
 use super::sync::{Mutex, MutexGuard};
-use crate::pool::host::{Names, Outcome, Refusal, Session, SessionView, Task};
+use crate::pool::host::{Idle, Names, Outcome, Refusal, Session, SessionView, Task};
 use crate::pool::sched::{Account, Limits, Place, Request, Work};
 use crate::pool::time::Nanos;
 use crate::shape::{Reading, Scratch};
@@ -142,7 +142,7 @@ impl Connection {
         generation
     }
 
-    fn take_ownership(&self, state: &mut State) -> u32 {
+    pub fn take_ownership(&self, state: &mut State) -> u32 {
         state.phase = Phase::Running;
         self.advance()
     }
@@ -170,6 +170,17 @@ impl Connection {
             self.lock().names = Arc::new(names);
         }
         (service.outcome, service.refusal)
+    }
+
+    /// For a session that has logged in elsewhere.
+    pub fn introduce(&self, idle: &Idle) {
+        if let Some(names) = self.dialogue.lock().note_scope(idle.scope) {
+            self.lock().names = Arc::new(names);
+        }
+    }
+
+    pub fn give(&self, idle: &Idle) -> bool {
+        self.dialogue.lock().give(idle)
     }
 
     /// Whoever has it may call the session, if the connection is then seen to be queued.

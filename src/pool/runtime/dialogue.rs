@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use crate::pool::host::{Names, Outcome, Refusal, Session, Task, Timeouts};
+use crate::pool::host::{Idle, Names, Outcome, Refusal, Session, Task, Timeouts};
 use crate::pool::time::Nanos;
 use crate::shape::{Opening, Reader, Reading, Scope, Scratch};
 
@@ -42,7 +42,7 @@ impl Dialogue {
         let (scope, mut reading) = (self.scope.unwrap_or_default(), None);
         let look = &mut |bytes: &[u8]| {
             reading = self.reader.read(bytes, scope, scratch);
-            self.reader.awaits_id()
+            self.reader.sought()
         };
         self.session.read_ahead(may_keep_reply, look);
         let refusable = reading.filter(|it| it.shape.opening != Opening::Exempt);
@@ -66,16 +66,24 @@ impl Dialogue {
         });
         let (outcome, mut names) = (self.session.serve(task), None);
         if let Outcome::Idle(idle) = &outcome {
-            self.reader.note_reply(idle.statement_id);
-            if self.scope.replace(idle.scope) != self.scope {
-                names = Some(self.session.names());
-            }
+            let text = || self.session.take_text();
+            self.reader.note_reply(idle.statement_id, text, idle.scope);
+            names = self.note_scope(idle.scope);
         }
         Service {
             outcome,
             refusal,
             names,
         }
+    }
+
+    /// Returns the names if they have changed.
+    pub fn note_scope(&mut self, scope: Scope) -> Option<Names> {
+        (self.scope.replace(scope) != self.scope).then(|| self.session.names())
+    }
+
+    pub fn give(&mut self, idle: &Idle) -> bool {
+        self.session.give(idle)
     }
 
     pub fn park(&mut self, arm: &mut dyn FnMut(RawFd)) {

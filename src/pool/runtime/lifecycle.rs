@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::connection::{Connection, Entry, Handle, Phase, State};
 use super::warnings::Warning;
-use super::{Runtime, capping};
+use super::{Runtime, capping, moving};
 use crate::pool::host::{Idle, Names, Outcome, Task};
 use crate::pool::sched::{Account, Context, Counter, Request, Work};
 use crate::pool::time::Nanos;
@@ -132,13 +132,16 @@ pub fn recover(runtime: &Runtime, entry: &Entry) {
     }
 }
 
-fn park(
+pub fn park(
     runtime: &Arc<Runtime>,
     connection: &Arc<Connection>,
     idle: &Idle,
     account: Account,
     cx: &Context,
 ) {
+    if runtime.has_successor() && moving::give(connection, idle) {
+        return close(runtime, connection);
+    }
     let mut armed = None;
     connection.park(&mut |socket| {
         let mut state = connection.lock();

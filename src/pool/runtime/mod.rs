@@ -15,6 +15,7 @@ mod ledger;
 mod lifecycle;
 mod login;
 mod monitor;
+mod moving;
 mod recent;
 mod registry;
 mod review;
@@ -38,6 +39,7 @@ pub use connection::{Entry, Handle, Phase};
 pub use ledger::{Label, Rows, Tally};
 pub use lifecycle::{kill, resume};
 pub use login::queue_login;
+pub use moving::{give_parked, take_in};
 pub use registry::enrol;
 pub use this_thread::{begin_wait, end_wait, retire_this_thread};
 #[cfg(test)]
@@ -117,12 +119,19 @@ impl Runtime {
         self.is_serving() && self.host.config().is_enabled
     }
 
+    fn has_successor(&self) -> bool {
+        !self.is_serving() && self.host.has_successor()
+    }
+
     fn is_drained(&self) -> bool {
         !self.is_serving() && self.registry.len() == 0
     }
 
     pub fn context(&self) -> Context {
-        let (config, now) = (self.host.config(), self.system.now());
+        let (mut config, now) = (self.host.config(), self.system.now());
+        if config.switches_all && !(config.is_enabled && self.is_serving()) {
+            config = config.bypassed();
+        }
         Context {
             config,
             load: self.gauges.load(&config, now),

@@ -54,6 +54,24 @@ impl Account {
         }
     }
 
+    /// We have not seen its transaction's statements, so any may have taken a lock.
+    pub fn after_move(idle: &Idle) -> Self {
+        Self {
+            is_newcomer: false,
+            has_locks: idle.is_holder,
+            ..Self::after_login(idle)
+        }
+    }
+
+    pub fn as_idle(&self, timeout: Nanos) -> Idle {
+        Idle {
+            timeout,
+            is_holder: self.is_holder,
+            priority: self.priority,
+            ..Idle::default()
+        }
+    }
+
     pub(super) fn note_idle(&mut self, idle: &Idle) {
         (self.user, self.priority) = (idle.scope.user, idle.priority);
         self.requests = self.requests.saturating_add(1);

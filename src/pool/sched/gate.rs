@@ -119,6 +119,7 @@ impl<'a> Gate<'a> {
         let level = head.class.level;
         let patience = LEVEL_PATIENCE * (self.workers.long()[level] as Nanos).pow(2);
         self.has_room(level)
+            || self.cx.config.is_bypassed()
             || self
                 .cx
                 .elapsed(head.request.queued_at.max(passages.level[level]))
@@ -129,6 +130,7 @@ impl<'a> Gate<'a> {
         let (cx, since) = (self.cx, head.request.queued_at);
         let is_open = match head.class.hold {
             Hold::Nothing => true,
+            _ if cx.config.is_bypassed() => true,
             Hold::Threads(shape) => {
                 !cx.at_thread_limit()
                     || self.workers.tied_up(shape).count == 0

@@ -1,8 +1,8 @@
 //! How many cheap requests a group may run side by side.
 
 use super::context::Context;
-use super::tuning::{MOST_SLOTS, SHRINK_EVERY};
-use super::workers::{WorkerState::Long, Workers};
+use super::tuning::{MOST_SLOTS, SHRINK_EVERY, SPARE_POLLERS};
+use super::workers::{WorkerState::*, Workers};
 use crate::pool::time::Nanos;
 
 #[derive(Default)]
@@ -19,6 +19,8 @@ impl Slots {
         // Workers that only poll must not use up the thread limit.
         let least = match config.slots {
             1 => 1,
+            // Always some to spare, but not so many that idle workers never park.
+            _ if config.is_bypassed() => workers.count(&[Running, Resumed]) + SPARE_POLLERS,
             slots => slots.min(config.max_threads / (2 * config.groups)).max(1),
         };
         // The kernel shares the CPUs by threads, so cheap work needs as many as the dear has.

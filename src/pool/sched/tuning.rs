@@ -66,6 +66,8 @@ pub const UNDELAYED_REQUESTS: u8 = 4;
 /// The most slots of a group, and the most requests that it starts without one because they sleep.
 /// More commits at once make a flush no cheaper.
 pub const MOST_SLOTS: usize = 96;
+/// While the pool is bypassed, the kernel wakes one of so many for a request, with no hand-off.
+pub const SPARE_POLLERS: usize = 16;
 /// Added slots go an eighth at a time, since they compete for a CPU once the blocking is over.
 pub const SHRINK_EVERY: Nanos = 25 * MILLISECOND;
 

@@ -32,6 +32,6 @@ pub use paths::{plugin_library, target_dir, workspace_root};
 pub use port::Port;
 pub use scratch::Scratch;
 pub use server::{
-    INSTALL_PLUGIN, Load, Server, ServerBuilder, Signal, UNINSTALL_PLUGIN, take_error_logs,
+    INSTALL_PLUGIN, Load, Server, ServerBuilder, Signal, UNINSTALL_PLUGIN, patched, take_error_logs,
 };
 pub use wait::{PATIENCE, wait_until};

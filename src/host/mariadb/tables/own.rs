@@ -13,7 +13,7 @@ use crate::host::abi::{MariaDbPlugin, SCHEMA_TABLE_PLUGIN};
 use crate::host::symbols::symbols;
 use crate::host::table::Column;
 use crate::host::usage_tables::{Requests, Shapes, UsageTable, Users};
-use crate::host::{Thd, bytes_at, check_tested, guard, leak_list, with_pool};
+use crate::host::{Thd, bytes_at, check_tested, guard, handover, leak_list, log, with_pool};
 
 const UNSIGNED: c_uint = 32;
 const PROCESS: u64 = 1 << 8;
@@ -79,7 +79,7 @@ unsafe extern "C" fn init<T: UsageTable>(descriptor: *mut c_void) -> c_int {
                 .cast::<*const c_void>()
                 .add(1 + usize::from(has_length));
             rest.write(columns::<T>(&symbols).cast());
-            rest.add(2).write(fill::<T> as *const c_void);
+            rest.add(2).write(pass_on::<T> as *const c_void);
         }
         Ok(())
     };
@@ -131,8 +131,38 @@ fn values<T: UsageTable>(row: &T) -> Vec<Value<'_>> {
     values.collect()
 }
 
+/// A table may stay installed while the pool's plugin is upgraded.
+unsafe extern "C" fn pass_on<T: UsageTable>(thd: Thd, mention: Mention, _: *mut c_void) -> c_int {
+    let (name, columns) = (T::SCHEMA_NAME.as_ptr(), T::COLUMNS.len());
+    // SAFETY: the server's own call.
+    unsafe { (handover::latest().fill_table)(name, columns, thd, mention as _) }
+}
+
+/// As `Handover::fill_table`.
+pub unsafe extern "C" fn fill_table(
+    name: *const c_char,
+    columns: usize,
+    thd: Thd,
+    table: *mut c_void,
+) -> c_int {
+    type Filler = (&'static CStr, usize, unsafe fn(Thd, Mention) -> c_int);
+    const fn filler<T: UsageTable>() -> Filler {
+        (T::SCHEMA_NAME, T::COLUMNS.len(), fill::<T>)
+    }
+    // SAFETY: a C string.
+    let wanted = (unsafe { CStr::from_ptr(name) }, columns);
+    let fillers = [filler::<Shapes>(), filler::<Users>(), filler::<Requests>()];
+    if let Some((.., fill)) = fillers.iter().find(|it| (it.0, it.1) == wanted) {
+        // SAFETY: the server is asking for a table with these columns.
+        return unsafe { fill(thd, table as _) };
+    }
+    let advice = "This table is another release's; run UNINSTALL SONAME and INSTALL SONAME";
+    guard(|| log::raise(log::ER_UNKNOWN_ERROR, advice.into()));
+    FAILED
+}
+
 /// As in the process list, an account without PROCESS sees only its own user's rows.
-unsafe extern "C" fn fill<T: UsageTable>(thd: Thd, mention: Mention, _: *mut c_void) -> c_int {
+unsafe fn fill<T: UsageTable>(thd: Thd, mention: Mention) -> c_int {
     // One table's layout is that of all.
     static LAYOUT: OnceLock<Option<Layout>> = OnceLock::new();
     let fill = || {

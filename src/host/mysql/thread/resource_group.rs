@@ -21,7 +21,7 @@ use rustix::thread::gettid;
 use crate::host::log::{self, Level};
 use crate::host::mysql::api::Psi;
 use crate::host::symbols::symbols;
-use crate::host::{bytes_at, guard};
+use crate::host::{bytes_at, copies, guard};
 use crate::os::{Placement, StandIn};
 use crate::pool::retire_this_thread;
 
@@ -108,6 +108,18 @@ impl Binding {
             }
         });
         SESSIONS.lock().insert(connection, self.clone());
+    }
+
+    /// For a session that was bound before it was ours.
+    pub fn inherit(&self, placement: Option<Placement>) {
+        self.0.lock().placement = placement.map(Box::new);
+    }
+
+    /// `None` in the default group. No thread may be serving the session.
+    pub fn placement(&self) -> Option<Placement> {
+        let mut state = self.0.lock();
+        report(state.catch_up());
+        state.placement.as_deref().cloned()
     }
 
     pub fn unregister(&self, connection: u64) {
@@ -215,6 +227,15 @@ impl State {
     }
 }
 
+/// That of a thread of the server's, if a resource group has made it unusual.
+pub fn of_this_thread() -> Option<Placement> {
+    let own = Placement::of(gettid()).ok()?;
+    let is_bound = own != Placement::usual().ok()?;
+    // It may yet start a worker.
+    ANY_THREAD_WAS_MOVED.fetch_or(is_bound, Relaxed);
+    is_bound.then_some(own)
+}
+
 /// A new thread starts with the placement of its creator, which may be serving a bound session.
 pub fn leave_inherited() {
     if ANY_THREAD_WAS_MOVED.load(Relaxed) {
@@ -263,12 +284,14 @@ fn wrap_service() -> Result<(), String> {
             (registry.release)(service);
         }
         (symbols.release_registry)((&raw const *registry).cast());
+        // An earlier release's wrapper stays, for the sessions that it still has.
+        let is_the_service = |it: *mut Service| it == service || copies::is_in_another(it.addr());
         // A later word holds the same pointer, as the handle that the manager will release.
         let field = (0..libc::malloc_usable_size(manager) / size_of::<usize>())
             .map(|word| AtomicPtr::from_ptr(manager.cast::<*mut Service>().add(word)))
-            .find(|field| is_found && field.load(Relaxed) == service)
+            .find(|field| is_found && is_the_service(field.load(Relaxed)))
             .ok_or("this build's resource group manager is not laid out as expected")?;
-        let (_, servers) = SERVERS.get_or_init(|| (symbols, *service));
+        let (_, servers) = SERVERS.get_or_init(|| (symbols, *field.load(Relaxed)));
         let ours = OURS.get_or_init(|| Service {
             set,
             describe,

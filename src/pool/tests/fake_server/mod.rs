@@ -25,6 +25,7 @@ pub const TIMEOUT: Nanos = 100 * SECOND;
 
 pub const DEFAULTS: Config = Config {
     is_enabled: true,
+    switches_all: false,
     groups: 1,
     adaptive: true,
     slots: 1,
@@ -95,6 +96,7 @@ pub struct Server {
     /// Client numbers, in the order in which their statements began.
     pub started: std::sync::Mutex<Vec<RawFd>>,
     pub live_threads: AtomicUsize,
+    pub has_successor: AtomicBool,
 }
 
 impl Host for Arc<Server> {
@@ -124,6 +126,10 @@ impl Host for Arc<Server> {
     fn note(&self, message: &str) {
         self.warn(message);
     }
+
+    fn has_successor(&self) -> bool {
+        self.has_successor.load(SeqCst)
+    }
 }
 
 #[derive(Default)]
@@ -136,6 +142,7 @@ pub struct Dialogue {
     pub timed_out: bool,
     pub is_suspended: bool,
     pub is_shown: bool,
+    pub is_given: bool,
     pub is_cancelled: bool,
     pub refusals: Vec<Refusal>,
     is_refusing: bool,
@@ -391,7 +398,7 @@ impl Session for FakeSession {
         })
     }
 
-    fn read_ahead(&mut self, may_keep_reply: bool, look: &mut dyn FnMut(&[u8]) -> bool) {
+    fn read_ahead(&mut self, may_keep_reply: bool, look: Look) {
         self.0.pass(Place::Reading);
         let mut dialogue = self.0.dialogue.lock();
         assert!(
@@ -426,6 +433,21 @@ impl Session for FakeSession {
             dialogue.is_shown = true;
         });
         Timeouts::default()
+    }
+
+    fn take_text(&mut self) -> Option<Box<[u8]>> {
+        None
+    }
+
+    fn give(&mut self, _: &Idle) -> bool {
+        self.0.update(|dialogue| {
+            assert!(
+                !(dialogue.is_served || dialogue.is_closed || self.0.has_reply.load(SeqCst)),
+                "given away while in use"
+            );
+            dialogue.is_given = true;
+        });
+        true
     }
 
     fn is_cancelled(&mut self) -> bool {

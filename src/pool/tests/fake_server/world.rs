@@ -21,6 +21,7 @@ impl World {
             warnings: Default::default(),
             started: Default::default(),
             live_threads: AtomicUsize::new(0),
+            has_successor: false.into(),
         });
         let pool = Pool::new(Box::new(server.clone()), Box::new(machine.clone()));
         pool.set_serving(true);

@@ -3,6 +3,7 @@
 mod builder;
 mod datadir;
 mod descriptors;
+mod releases;
 mod sql;
 mod threads;
 
@@ -21,6 +22,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, kill_process};
 
 pub use builder::{Load, ServerBuilder};
+pub use releases::patched;
 pub use rustix::process::Signal;
 pub use sql::{INSTALL_PLUGIN, UNINSTALL_PLUGIN};
 

@@ -28,7 +28,7 @@ pub const CASES: &[Case] = cases![
 ];
 
 /// `name` is shapes, users or requests.
-fn table(server: &Server, name: &str) -> Result<String> {
+pub fn table(server: &Server, name: &str) -> Result<String> {
     if !server.kind().is_mariadb() {
         return Ok(format!("performance_schema.tp_{name}"));
     }

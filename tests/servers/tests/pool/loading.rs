@@ -11,14 +11,14 @@ use crate::support::{
 };
 
 pub const CASES: &[Case] = cases![
-    a_live_install_takes_new_connections_only,
+    a_live_install_can_take_new_connections_only,
     an_installed_plugin_returns_after_a_restart,
     plugin_load_add_pools_the_first_connection,
     a_live_install_beside_the_built_in_pool if mariadb,
     plugin_load_add_replaces_the_built_in_pool if mariadb,
 ];
 
-fn a_live_install_takes_new_connections_only(kind: ServerKind) -> Result<()> {
+fn a_live_install_can_take_new_connections_only(kind: ServerKind) -> Result<()> {
     install_live(Server::builder(kind))
 }
 
@@ -27,6 +27,7 @@ fn a_live_install_beside_the_built_in_pool(kind: ServerKind) -> Result<()> {
 }
 
 fn install_live(builder: ServerBuilder) -> Result<()> {
+    let builder = builder.option("loose_thread_pool_switch_mode", "new");
     with_server(builder, |server| {
         let mut installer = Client::connect(&endpoint(server))?;
         let mut bystander = Client::connect(&endpoint(server))?;

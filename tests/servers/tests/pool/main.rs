@@ -3,6 +3,7 @@
 mod accounting;
 mod accounts;
 mod acknowledgements;
+mod adoption;
 mod batches;
 mod caps;
 mod clusters;
@@ -32,6 +33,7 @@ mod tables;
 mod timeouts;
 mod toolkit;
 mod uninstall;
+mod upgrade;
 mod variables;
 
 use std::process::ExitCode;
@@ -46,6 +48,8 @@ fn main() -> ExitCode {
         clusters::CASES,
         scale::CASES,
         parallel::CASES,
+        adoption::CASES,
+        upgrade::CASES,
         faults::CASES,
         toolkit::CASES,
         queue::CASES,

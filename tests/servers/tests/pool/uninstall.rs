@@ -6,8 +6,8 @@ use sluice_harness::{INSTALL_PLUGIN, Load, Server, ServerKind, UNINSTALL_PLUGIN,
 use sluice_server_tests::{Case, cases, mariadb};
 
 use crate::support::{
-    create_counters, endpoint, expect_closed, expect_pooled, expect_unpooled, increment, pooled,
-    pooled_client, pooled_clients, start_statement, sum_of_counters, with_server, with_traffic,
+    create_counters, endpoint, expect_closed, expect_pooled, increment, pooled, pooled_client,
+    pooled_clients, start_statement, sum_of_counters, with_server, with_traffic,
 };
 
 pub const CASES: &[Case] = cases![
@@ -48,10 +48,10 @@ fn uninstall_and_install(server: &Server) -> Result<()> {
     assert_eq!(newcomer.number("SELECT SUM(n) FROM counters")?, 1);
 
     operator.execute(INSTALL_PLUGIN)?;
-    expect_unpooled(server, || newcomer.ping())?;
+    expect_pooled(server, || newcomer.ping())?;
     expect_pooled(server, || bystander.ping())?;
     let _latecomer = pooled_client(server)?;
-    server.wait_for_status("Threadpool_connections", 3)?;
+    server.wait_for_status("Threadpool_connections", 4)?;
     bystander.execute("COMMIT")?;
     assert_eq!(sum_of_counters(server)?, 3);
     Ok(())
@@ -66,12 +66,8 @@ fn repeated_installs_under_load_lose_nothing(kind: ServerKind) -> Result<()> {
         };
         let rounds = with_traffic(pooled_clients(server, 8)?, write_and_visit, |traffic| {
             for _ in 0..10 {
-                server.uninstall_plugin()?;
+                server.uninstall_plugin_and_wait()?;
                 traffic.wait_for_rounds(2)?;
-                // MariaDB unloads a plugin only once no statement refers to it.
-                wait_until("the plugin is gone", || {
-                    Ok(server.status_text("Threadpool_serving")?.is_none())
-                })?;
                 server.install_plugin()?;
                 traffic.wait_for_rounds(2)?;
             }
