@@ -110,8 +110,8 @@ fn any_call(kind: ServerKind, random: &mut Rng) -> (String, i64) {
         0 => (of_archive("sum", "<="), bound * (bound + 1) / 2),
         1 => (of_archive("min", ">="), bound),
         2 => (of_archive("max", "<="), bound),
-        // A snapshot of 10.11's own can hold a transfer and miss an earlier one.
-        3 if kind != ServerKind::MariaDb1011 => {
+        // Up to 10.11 the server's own snapshot can hold a transfer and miss an earlier one.
+        3 if !matches!(kind, ServerKind::MariaDb105 | ServerKind::MariaDb1011) => {
             ("parallel_sum('test.accounts', 'balance')".into(), TOTAL)
         }
         _ => ("parallel_count('test.accounts')".into(), ACCOUNTS as i64),

@@ -167,7 +167,7 @@ impl Teller<'_> {
         // MariaDB 10.11 lists the open transactions for a snapshot while they go on committing. So
         // a snapshot can hold a transfer, but not the earlier one whose balance it added to.
         let locking = match self.round.server.kind() {
-            ServerKind::MariaDb1011 => "LOCK IN SHARE MODE",
+            ServerKind::MariaDb105 | ServerKind::MariaDb1011 => "LOCK IN SHARE MODE",
             _ => "",
         };
         let answer = self.client.value(&format!(

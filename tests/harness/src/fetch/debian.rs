@@ -17,6 +17,7 @@ const MIRROR_VARIABLE: &str = "SLUICE_DEBIAN_MIRROR";
 
 #[derive(Clone, Copy)]
 pub enum Suite {
+    Bullseye,
     Bookworm,
     Trixie,
     Sid,
@@ -25,6 +26,7 @@ pub enum Suite {
 impl Suite {
     fn name(self) -> &'static str {
         match self {
+            Self::Bullseye => "bullseye",
             Self::Bookworm => "bookworm",
             Self::Trixie => "trixie",
             Self::Sid => "sid",
@@ -36,7 +38,17 @@ impl Suite {
 /// where they lie, whatever the host has installed.
 pub fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &recipe(suite, packages), |root| {
-        unpack(suite, packages, |_| true, root)?;
+        // Debian 11's own is too old for a library that was built on Debian 12.
+        let needs_newer_libc = matches!(suite, Suite::Bullseye);
+        unpack(
+            suite,
+            packages,
+            |name| !needs_newer_libc || name != "libc6",
+            root,
+        )?;
+        if needs_newer_libc {
+            unpack(Suite::Bookworm, &["libc6"], |_| false, root)?;
+        }
         launcher::wrap_programs(root)
     })
 }

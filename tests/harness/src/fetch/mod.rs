@@ -68,7 +68,8 @@ fn version_of(mysqld: &Path) -> Result<String> {
 }
 
 fn is_of_series(version: &str, kind: ServerKind) -> bool {
-    version.starts_with(&format!("{}.", kind.series()))
+    let rest = version.strip_prefix(kind.series());
+    rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 /// The series and path of the `mysqld` that the user named, if any.
@@ -83,7 +84,7 @@ pub fn named_mysqld() -> Result<Option<(ServerKind, PathBuf)>> {
         .find(|&kind| !kind.is_mariadb() && is_of_series(&version, kind))
         .with_context(|| {
             let path = mysqld.display();
-            format!("{path} is version {version}; the tests know MySQL 8.0, 8.4 and 9.7")
+            format!("{path} is version {version}; the tests know MySQL 8.0, 8.4, 9.0 and 9.7")
         })?;
     Ok(Some((kind, mysqld)))
 }
@@ -99,6 +100,11 @@ pub fn default_servers() -> Result<Vec<ServerKind>> {
 pub fn server(kind: ServerKind) -> Result<Installation> {
     // OpenSSL makes the certificate that MySQL makes for itself.
     const MARIADB: &[&str] = &["mariadb-server-core", "mariadb-client-core", "openssl"];
+    const MARIADB_10_5: &[&str] = &[
+        "mariadb-server-core-10.5",
+        "mariadb-client-core-10.5",
+        "openssl",
+    ];
     const MYSQL: &[&str] = &["mysql-server-core", "mysql-client-core"];
     let from_debian = |suite, packages, program| {
         debian::root(kind.name(), suite, packages).map(|root| root.join("usr/sbin").join(program))
@@ -110,6 +116,7 @@ pub fn server(kind: ServerKind) -> Result<Installation> {
     };
     let mysqld = match (kind, named) {
         (_, Some((named_kind, mysqld))) if named_kind == kind => mysqld,
+        (ServerKind::MariaDb105, _) => from_debian(Suite::Bullseye, MARIADB_10_5, "mariadbd")?,
         (ServerKind::MariaDb1011, _) => from_debian(Suite::Bookworm, MARIADB, "mariadbd")?,
         (ServerKind::MariaDb118, _) => from_debian(Suite::Trixie, MARIADB, "mariadbd")?,
         (ServerKind::MySql97, _) => from_debian(Suite::Sid, MYSQL, "mysqld")?,
@@ -128,6 +135,7 @@ pub fn server(kind: ServerKind) -> Result<Installation> {
 /// package of mysql-test-run.
 pub fn test_runner(kind: ServerKind) -> Result<Option<PathBuf>> {
     let (suite, package) = match kind {
+        ServerKind::MariaDb105 => (Suite::Bullseye, "mariadb-test"),
         ServerKind::MariaDb1011 => (Suite::Bookworm, "mariadb-test"),
         ServerKind::MariaDb118 => (Suite::Trixie, "mariadb-test"),
         ServerKind::MySql97 => (Suite::Sid, "mysql-testsuite"),

@@ -19,10 +19,11 @@ CREATE DATABASE test;
 
 /// A third of the default redo log, which is most of what each copy has to write.
 pub(super) fn redo_log_option(kind: ServerKind) -> &'static str {
-    match kind.family() {
-        Family::MariaDb => "innodb_log_file_size=32M",
-        Family::MySql if kind == ServerKind::OldMySql57 => "innodb_log_file_size=16M",
-        Family::MySql => "innodb_redo_log_capacity=32M",
+    use ServerKind::{EarlyMySql8027, MySql8028, OldMySql57};
+    match kind {
+        _ if kind.is_mariadb() => "innodb_log_file_size=32M",
+        OldMySql57 | EarlyMySql8027 | MySql8028 => "innodb_log_file_size=16M",
+        _ => "innodb_redo_log_capacity=32M",
     }
 }
 
@@ -67,7 +68,7 @@ fn initialise_mariadb(installation: &Installation, datadir: &Path, redo_log: &st
     certify
         .current_dir(datadir)
         .env("OPENSSL_CONF", "/dev/null")
-        .args(["req", "-x509", "-newkey", "rsa:2048", "-noenc"])
+        .args(["req", "-x509", "-newkey", "rsa:2048", "-nodes"])
         .args(["-days", "3650", "-subj", "/CN=localhost"])
         .args(["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"])
         .args(["-keyout", "server-key.pem", "-out", "server-cert.pem"]);

@@ -120,6 +120,7 @@ pub fn galera_node(
     peer: Option<&Port>,
 ) -> Result<ServerBuilder> {
     let suite = match kind {
+        ServerKind::MariaDb105 => Suite::Bullseye,
         ServerKind::MariaDb1011 => Suite::Bookworm,
         _ => Suite::Trixie,
     };
