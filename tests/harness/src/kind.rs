@@ -26,7 +26,7 @@ pub enum ServerKind {
     /// A series between two tested ones, which the plugin must accept with a warning.
     UntestedMySql83,
     /// A release before the tested ones, which the plugin must refuse.
-    EarlyMySql8027,
+    EarlyMySql8026,
     /// A series that would misread the plugin's declaration, and so must not load the library.
     OldMySql57,
 }
@@ -51,7 +51,7 @@ impl ServerKind {
     pub fn known() -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().chain([
             Self::UntestedMySql83,
-            Self::EarlyMySql8027,
+            Self::EarlyMySql8026,
             Self::OldMySql57,
         ])
     }
@@ -68,7 +68,7 @@ impl ServerKind {
             Self::MySql90 => "mysql-9.0",
             Self::MySql97 => "mysql-9.7",
             Self::UntestedMySql83 => "mysql-8.3",
-            Self::EarlyMySql8027 => "mysql-8.0.27",
+            Self::EarlyMySql8026 => "mysql-8.0.26",
             Self::OldMySql57 => "mysql-5.7",
         }
     }

@@ -19,10 +19,10 @@ CREATE DATABASE test;
 
 /// A third of the default redo log, which is most of what each copy has to write.
 pub(super) fn redo_log_option(kind: ServerKind) -> &'static str {
-    use ServerKind::{EarlyMySql8027, MySql8028, OldMySql57};
+    use ServerKind::{EarlyMySql8026, MySql8028, OldMySql57};
     match kind {
         _ if kind.is_mariadb() => "innodb_log_file_size=32M",
-        OldMySql57 | EarlyMySql8027 | MySql8028 => "innodb_log_file_size=16M",
+        OldMySql57 | EarlyMySql8026 | MySql8028 => "innodb_log_file_size=16M",
         _ => "innodb_redo_log_capacity=32M",
     }
 }
@@ -64,10 +64,13 @@ fn initialise_mariadb(installation: &Installation, datadir: &Path, redo_log: &st
     output_of(install)?;
     fs::create_dir(datadir.join("test"))?;
 
+    // OpenSSL 1.1 insists on this section.
+    let settings = scratch.path().join("openssl.cnf");
+    fs::write(&settings, "[req]\ndistinguished_name = req\n")?;
     let mut certify = Command::new(programs.join("openssl"));
     certify
         .current_dir(datadir)
-        .env("OPENSSL_CONF", "/dev/null")
+        .env("OPENSSL_CONF", settings)
         .args(["req", "-x509", "-newkey", "rsa:2048", "-nodes"])
         .args(["-days", "3650", "-subj", "/CN=localhost"])
         .args(["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"])
