@@ -1,7 +1,7 @@
 //! The lists of caps: `name=number` items with commas or line breaks between them.
 
 use std::ffi::{CString, c_char};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, Ordering::Release};
 
 use parking_lot::Mutex;
 
@@ -70,7 +70,7 @@ impl LimitList {
             self.state.lock(),
         );
         self.text
-            .store(state.insert((text, limits)).0.as_ptr().cast_mut(), Relaxed);
+            .store(state.insert((text, limits)).0.as_ptr().cast_mut(), Release);
     }
 }
 

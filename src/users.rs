@@ -6,7 +6,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicPtr, AtomicU64,
+    Ordering::{Relaxed, Release},
+};
 
 use parking_lot::Mutex;
 
@@ -82,7 +85,7 @@ impl UserList {
         let names = Accounts::parse(text.as_bytes());
         let mut state = self.state.lock();
         self.text
-            .store(state.0.insert(text).as_ptr().cast_mut(), Relaxed);
+            .store(state.0.insert(text).as_ptr().cast_mut(), Release);
         state.1 = (!names.0.is_empty()).then(|| Arc::new(names));
         VERSION.fetch_add(1, Relaxed);
     }

@@ -31,7 +31,7 @@ use crate::pool::{Config, Host, Limits, Pool, ThreadKind, Wait};
 use crate::settings;
 use log::Level;
 use threads::NewThread;
-use version::{Series, Version};
+use version::Version;
 
 const NAME: &CStr = c"thread_pool";
 const AUTHOR: &CStr = c"The Sluice authors";
@@ -94,7 +94,7 @@ struct Family {
     is_running: fn() -> bool,
     /// The first version that is known to read our declaration as we mean it.
     oldest: Version,
-    tested: &'static [Series],
+    tested: &'static [Version],
     version: fn() -> Version,
     /// Checks everything and changes nothing in the server.
     prepare: fn() -> Result<&'static dyn Server, String>,
@@ -108,7 +108,7 @@ fn is_mariadb() -> bool {
 /// before `init` could refuse.
 fn version_to_declare(family: &Family) -> Option<Version> {
     let version = (family.version)();
-    let verdict = version.check_age(family.name, family.oldest);
+    let verdict = (version.check_age(family.name, family.oldest)).and(version::check_vendor());
     if let (Err(reason), true) = (&verdict, (family.is_running)()) {
         log::write(Level::Error, &format!("not installed: {reason}"));
     }
@@ -118,8 +118,9 @@ fn version_to_declare(family: &Family) -> Option<Version> {
 /// The plugin's `init`. After a refusal the server is as it was.
 fn install(family: &Family, _plugin: *mut c_void) -> c_int {
     let outcome = guard(|| {
-        check_tested(family)?;
+        let warning = check_tested(family)?;
         let server = (family.prepare)()?;
+        warning.inspect(|it| log::write(Level::Warning, it));
         let pool = POOL.get_or_init(|| Pool::new(Box::new(server), Box::new(Linux::new())));
         pool.set_limits(crate::limits::current());
         pool.set_serving(true);
@@ -151,18 +152,19 @@ fn install(family: &Family, _plugin: *mut c_void) -> c_int {
     1
 }
 
-fn check_tested(family: &Family) -> Result<(), String> {
+/// Gives a warning for when the other checks have passed too.
+fn check_tested(family: &Family) -> Result<Option<String>, String> {
     let is_debug_build = [c"_db_enter_", c"_Z10_db_enter_PKciS0_jP16_db_stack_frame_"]
         .into_iter()
         .any(|name| symbols::address(name).is_some());
     let verdict = match (family.version)().check_tested(family.name, family.tested) {
-        Ok(()) if is_debug_build => Err("debug builds of the server are not tested".into()),
+        Ok(_) if is_debug_build => Err("debug builds of the server are not tested".into()),
         verdict => verdict,
     };
     match verdict {
         Err(reason) if settings::ALLOW_UNTESTED_SERVER.load(Relaxed) => {
             log::write(Level::Warning, &format!("{reason}; trying it as told"));
-            Ok(())
+            Ok(None)
         }
         verdict => verdict.map_err(|reason| {
             format!("{reason}. To try it anyway, set loose-thread-pool-allow-untested-server=ON in my.cnf")

@@ -41,13 +41,16 @@ pub fn missing(names: &[&CStr]) -> String {
 }
 
 /// Declares a struct of server symbols, each with one or more names to try, and its `resolve`.
+/// After `=>` comes an optional stand-in, for a server that has none of the names. After `and` come
+/// fields that are such structs themselves.
 macro_rules! symbols {
     ($(#[$doc:meta])* pub struct $api:ident {
-        $($(#[$field_doc:meta])* $field:ident: $type:ty = $($name:literal)|+,)+
-    }) => {
+        $($(#[$field_doc:meta])* $field:ident: $type:ty = $($name:literal)|+ $(=> $stand_in:expr)?,)+
+    } $(and { $($part:ident: $part_type:ty,)+ })?) => {
         $(#[$doc])*
         pub struct $api {
             $($(#[$field_doc])* pub $field: $type,)+
+            $($(pub $part: $part_type,)+)?
         }
 
         impl $api {
@@ -59,11 +62,13 @@ macro_rules! symbols {
                     let names = [$($name),+];
                     // SAFETY: the table gives each symbol's type, as verified on the tested servers.
                     let $field = names.iter().find_map(|name| unsafe { lookup::<$type>(name) });
+                    $(let $field = $field.or_else(|| $stand_in);)?
                     if $field.is_none() {
                         absent.push(names[0]);
                     }
                 )+
-                let all = || Some(Self { $($field: $field?,)+ });
+                $($(let $part = <$part_type>::resolve()?;)+)?
+                let all = || Some(Self { $($field: $field?,)+ $($($part,)+)? });
                 all().ok_or_else(|| missing(&absent))
             }
         }

@@ -2,16 +2,12 @@
 
 use std::ffi::c_int;
 use std::fmt;
-use std::ops::RangeInclusive;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     /// As in the servers' `MYSQL_VERSION_ID`: 80402 is 8.4.2.
     id: u32,
 }
-
-/// Major and minor versions.
-pub type Series = RangeInclusive<(u32, u32)>;
 
 impl Version {
     pub const fn new(major: u32, minor: u32, patch: u32) -> Self {
@@ -52,24 +48,37 @@ impl Version {
         }
     }
 
-    pub fn check_tested(self, family: &str, tested: &[Series]) -> Result<(), String> {
-        if tested
-            .iter()
-            .any(|series| series.contains(&(self.id / 10_000, self.id / 100 % 100)))
-        {
-            return Ok(());
-        }
-        let names = tested
-            .iter()
-            .map(|series| match (series.start(), series.end()) {
-                (first @ (major, minor), last) if first == last => format!("{major}.{minor}"),
-                (first, last) => format!("{}.{} to {}.{}", first.0, first.1, last.0, last.1),
-            });
+    /// `tested` has the first supported release of each tested series, in order. A version that
+    /// lies between two of them passes with a warning.
+    pub fn check_tested(self, family: &str, tested: &[Self]) -> Result<Option<String>, String> {
+        let names = tested.iter().map(|first| match first.id % 100 {
+            0 => format!("{}.{}", first.id / 10_000, first.id / 100 % 100),
+            _ => format!("{first} and later"),
+        });
         let names = names.collect::<Vec<_>>().join(", ");
-        Err(format!(
-            "{family} {self} is not of a tested series ({names})"
-        ))
+        match tested.iter().rposition(|&first| first <= self) {
+            Some(index) if tested[index].id / 100 == self.id / 100 => Ok(None),
+            Some(index) if index + 1 < tested.len() => Ok(Some(format!(
+                "{family} {self} is untested; it is accepted because it lies between tested series \
+                 ({names}) and has passed the checks at load"
+            ))),
+            _ => Err(format!(
+                "{family} {self} is not of a tested series ({names})"
+            )),
+        }
     }
+}
+
+/// Percona Server would turn the plugin down before `init`, for the names of its variables.
+pub fn check_vendor() -> Result<(), String> {
+    if !super::is_mariadb() && super::symbols::address(c"threadpool_size").is_some() {
+        return Err(
+            "Percona Server, like any MySQL with a pool built in, is not supported: \
+                    its own thread_pool_* variables clash with ours"
+                .into(),
+        );
+    }
+    Ok(())
 }
 
 impl fmt::Display for Version {
@@ -111,14 +120,21 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_names_the_version_and_the_tested_series() {
-        let tested = [(8, 4)..=(8, 4), (9, 0)..=(9, 7)];
+    fn a_version_is_tested_or_lies_between_tested_ones_or_is_refused() {
+        let tested = [(8, 0, 28), (8, 4, 0), (9, 7, 0)].map(|(a, b, c)| Version::new(a, b, c));
         let check = |text| Version::parse(text).unwrap().check_tested("MySQL", &tested);
-        assert_eq!(check("8.4.9"), Ok(()));
-        assert_eq!(check("9.3.0"), Ok(()));
-        assert_eq!(
-            check("9.8.1").unwrap_err(),
-            "MySQL 9.8.1 is not of a tested series (8.4, 9.0 to 9.7)"
-        );
+        for text in ["8.0.28", "8.0.44", "8.4.0", "8.4.9", "9.7.12"] {
+            assert_eq!(check(text), Ok(None), "{text}");
+        }
+        for text in ["8.1.0", "8.3.0", "9.6.1"] {
+            let warning = check(text).unwrap().unwrap();
+            assert!(warning.starts_with(&format!("MySQL {text} is untested")));
+        }
+        for text in ["8.0.27", "9.8.0", "10.0.1"] {
+            assert_eq!(
+                check(text).unwrap_err(),
+                format!("MySQL {text} is not of a tested series (8.0.28 and later, 8.4, 9.7)")
+            );
+        }
     }
 }

@@ -63,6 +63,7 @@ pub struct Scheduler {
     pub wait_end: Option<unsafe extern "C" fn(Thd)>,
     pub post_kill: Option<unsafe extern "C" fn(Thd)>,
     pub end: Option<unsafe extern "C" fn()>,
+    /// 10.5 has no asynchronous commit, and its table ends before this.
     pub resume: Option<unsafe extern "C" fn(Thd)>,
 }
 
@@ -157,7 +158,9 @@ symbols! {
         /// Whether a plugin has come or gone since the session took its hold on the audit plugins.
         must_release_audit: unsafe extern "C" fn(Thd) -> bool = c"_Z28mysql_audit_release_requiredP3THD",
         release_audit: unsafe extern "C" fn(Thd) = c"_Z19mysql_audit_releaseP3THD",
-        turn_away: unsafe extern "C" fn(*mut Connect, error: c_uint) = c"_ZN7CONNECT16close_and_deleteEj",
+        /// Older releases lack the last argument.
+        turn_away: unsafe extern "C" fn(*mut Connect, error: c_uint)
+            = c"_ZN7CONNECT16close_and_deleteEj" | c"_ZN7CONNECT16close_and_deleteEv",
         is_stopping: &'static AtomicBool = c"abort_loop",
         /// Null unless the server accepts TLS.
         tls_acceptor: &'static AtomicPtr<c_void> = c"ssl_acceptor_fd",
@@ -165,8 +168,6 @@ symbols! {
         stack_size: &'static AtomicU64 = c"my_thread_stack_size",
 
         wait_end: unsafe extern "C" fn(Thd) = c"thd_wait_end",
-        add_pending_op: unsafe extern "C" fn(Thd) -> Thd = c"thd_increment_pending_ops",
-        finish_pending_op: unsafe extern "C" fn(Thd) = c"thd_decrement_pending_ops",
         command: unsafe extern "C" fn(Thd) -> c_int = c"thd_current_command",
         options: unsafe extern "C" fn(Thd, mask: i64) -> i64 = c"thd_test_options",
         account_name: unsafe extern "C" fn(Thd, length: *mut usize) -> *const u8 = c"thd_priv_user",
@@ -185,6 +186,14 @@ symbols! {
 
         add_status: unsafe extern "C" fn(*const MariaDbStatus) -> c_int = c"_Z15add_status_varsP17st_mysql_show_var",
         remove_status: unsafe extern "C" fn(*const MariaDbStatus) = c"_Z18remove_status_varsP17st_mysql_show_var",
+    }
+}
+
+symbols! {
+    /// From 10.6.
+    pub struct AsyncCommit {
+        add_pending_op: unsafe extern "C" fn(Thd) -> Thd = c"thd_increment_pending_ops",
+        finish_pending_op: unsafe extern "C" fn(Thd) = c"thd_decrement_pending_ops",
     }
 }
 

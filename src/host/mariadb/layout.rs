@@ -3,10 +3,15 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
+use std::mem::offset_of;
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicI32, AtomicPtr, AtomicU32, AtomicU64,
+    Ordering::{Acquire, Relaxed},
+};
 
 use super::api::*;
+use super::instrument;
 use crate::host::dummy::{DUMMY_BYTES, Dummy, WORD, without_instrument};
 use crate::host::net::Net;
 use crate::host::symbols::{address, array, lookup};
@@ -30,7 +35,8 @@ extern "C" fn note_thd(thd: Thd) {
 /// Byte offsets in a THD.
 pub struct Layout {
     connection: usize,
-    async_state: usize,
+    /// `None` if the server has no asynchronous commit.
+    async_state: Option<usize>,
     priority: usize,
     vio: usize,
     status: Option<usize>,
@@ -44,11 +50,15 @@ impl Layout {
         let differs = |what| format!("this build's {what} is not laid out as expected");
         check_vtable().ok_or_else(|| differs("TP_connection"))?;
         let built_in = built_in_scheduler(api).ok_or_else(|| differs("scheduler table"))?;
+        instrument::check().ok_or_else(|| differs("table of instruments"))?;
+        let async_state = |_| {
+            find_async_state(api, &AsyncCommit::resolve()?)
+                .ok_or_else(|| differs("THD (asynchronous commit)"))
+        };
         let layout = Self {
             connection: find_connection(&built_in)
                 .ok_or_else(|| differs("THD (scheduler data)"))?,
-            async_state: find_async_state(api)
-                .ok_or_else(|| differs("THD (asynchronous commit)"))?,
+            async_state: built_in.resume.map(async_state).transpose()?,
             priority: find_variable::<u32>(api, c"thread_pool_priority")
                 .ok_or_else(|| differs("thread_pool_priority"))?,
             vio: find_vio(api).ok_or_else(|| differs("THD (socket)"))?,
@@ -72,8 +82,8 @@ impl Layout {
     /// # Safety
     /// The THD must be alive.
     pub unsafe fn connection(&self, thd: Thd) -> *const Connection {
-        // SAFETY: an aligned field of the THD.
-        unsafe { AtomicPtr::from_ptr(thd.byte_add(self.connection).cast()).load(Relaxed) }
+        // SAFETY: an aligned field of the THD. Acquire: other threads go on to read the object.
+        unsafe { AtomicPtr::from_ptr(thd.byte_add(self.connection).cast()).load(Acquire) }
     }
 
     /// # Safety
@@ -103,9 +113,9 @@ impl Layout {
     /// # Safety
     /// The THD must be suspended in an asynchronous commit.
     pub unsafe fn mark_resumed(&self, thd: Thd) {
-        // SAFETY: an aligned field, which the server does not touch while the THD is suspended.
-        unsafe {
-            AtomicI32::from_ptr(thd.byte_add(self.async_state).cast()).store(RESUMED, Relaxed)
+        if let Some(state) = self.async_state {
+            // SAFETY: an aligned field, which the server does not touch while the THD is suspended.
+            unsafe { AtomicI32::from_ptr(thd.byte_add(state).cast()).store(RESUMED, Relaxed) }
         }
     }
 
@@ -159,7 +169,11 @@ fn built_in_scheduler(api: &Api) -> Option<Scheduler> {
     let mut words = [POISON; 64];
     // SAFETY: the buffer has room for a table several times the expected size.
     unsafe { (api.describe_built_in)(words.as_mut_ptr().cast(), &MAX_CONNECTIONS, &COUNT) };
-    let (table, beyond) = words.split_at(size_of::<Scheduler>() / WORD);
+    let (table, beyond) = words.split_at_mut(size_of::<Scheduler>() / WORD);
+    let resume = &mut table[offset_of!(Scheduler, resume) / WORD];
+    if *resume == POISON && AsyncCommit::resolve().is_err() {
+        *resume = 0;
+    }
     let is_expected = !table.contains(&POISON)
         && beyond.iter().all(|&word| word == POISON)
         && table[1..3] == [COUNT.as_ptr() as usize, MAX_CONNECTIONS.as_ptr() as usize];
@@ -186,7 +200,10 @@ fn find_connection(built_in: &Scheduler) -> Option<usize> {
 }
 
 /// Finishing the last pending operation resumes the THD only if its state is "suspended".
-fn find_async_state(api: &Api) -> Option<usize> {
+fn find_async_state(api: &Api, commit: &AsyncCommit) -> Option<usize> {
+    /// A mutex and a condition, each with its instrument.
+    const LOCKS: usize =
+        size_of::<libc::pthread_mutex_t>() + size_of::<libc::pthread_cond_t>() + 2 * WORD;
     let dummy = Dummy::new();
     let table = Scheduler {
         wait_end: Some(note_thd),
@@ -205,18 +222,18 @@ fn find_async_state(api: &Api) -> Option<usize> {
     let offsets = || (0..DUMMY_BYTES).step_by(4);
     let before: Vec<i32> = offsets().map(|offset| dummy.int(offset).get()).collect();
     // SAFETY: it locks a mutex of the THD and counts.
-    unsafe { (api.add_pending_op)(dummy.thd()) };
+    unsafe { (commit.add_pending_op)(dummy.thd()) };
     let mut changed = offsets().filter(|&offset| dummy.int(offset).get() != before[offset / 4]);
     let counter = changed.next().filter(|_| changed.next().is_none())?;
 
-    // A mutex and a condition fill the 104 bytes below the counter: a 1 there would hang us.
-    (counter.checked_sub(256)?..counter - 104)
+    // The locks lie just below the counter: a 1 there would hang us.
+    (counter.checked_sub(256)?..counter - LOCKS)
         .step_by(4)
         .find(|&offset| {
             dummy.int(counter).set(1);
             dummy.int(offset).set(SUSPENDED);
             // SAFETY: it counts down, and may call our table.
-            let is_found = probed(|| unsafe { (api.finish_pending_op)(dummy.thd()) }).is_some();
+            let is_found = probed(|| unsafe { (commit.finish_pending_op)(dummy.thd()) }).is_some();
             dummy.int(offset).set(0);
             is_found
         })

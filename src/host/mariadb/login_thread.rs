@@ -35,6 +35,7 @@ struct ClassInfo {
     flags: c_int,
 }
 
+#[derive(Clone, Copy)]
 pub struct LoginThreads {
     service: &'static Service,
     class: c_uint,

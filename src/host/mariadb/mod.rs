@@ -38,7 +38,11 @@ const FAMILY: Family = Family {
     name: "MariaDB",
     is_running: super::is_mariadb,
     oldest: Version::new(10, 5, 0),
-    tested: &[(10, 11)..=(10, 11), (11, 8)..=(11, 8)],
+    tested: &[
+        Version::new(10, 5, 0),
+        Version::new(10, 11, 0),
+        Version::new(11, 8, 0),
+    ],
     version,
     prepare,
 };

@@ -1,5 +1,7 @@
 //! The symbols and tables of a MySQL server.
 
+mod stand_ins;
+
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
@@ -82,29 +84,24 @@ pub struct Text {
     pub length: usize,
 }
 
-#[repr(C)]
-pub struct ThreadService {
-    _0: [usize; 2],
-    pub new: unsafe extern "C" fn(
-        key: c_uint,
-        sequence: c_uint,
-        identity: *const c_void,
-        id: u64,
-    ) -> Psi,
-    pub set_id: unsafe extern "C" fn(Psi, u64),
-    _4: [usize; 3],
-    pub set_thd: unsafe extern "C" fn(Psi, Thd),
-    pub set_os_id: unsafe extern "C" fn(Psi),
-    _9: [usize; 11],
-    pub set_current: unsafe extern "C" fn(Psi),
-    _21: [usize; 3],
-    pub delete: unsafe extern "C" fn(Psi),
+symbols! {
+    /// performance_schema's own functions, which the server too calls whether it is on or off. Their
+    /// slots in its public table move between patch releases.
+    pub struct ThreadService {
+        new: unsafe extern "C" fn(key: c_uint, sequence: c_uint, identity: *const c_void, id: u64) -> Psi
+            = c"_Z17pfs_new_thread_vcjjPKvy",
+        set_id: unsafe extern "C" fn(Psi, u64) = c"_Z20pfs_set_thread_id_vcP10PSI_thready",
+        set_thd: unsafe extern "C" fn(Psi, Thd) = c"_Z21pfs_set_thread_THD_vcP10PSI_threadP3THD",
+        set_os_id: unsafe extern "C" fn(Psi) = c"_Z23pfs_set_thread_os_id_vcP10PSI_thread",
+        set_current: unsafe extern "C" fn(Psi) = c"_Z17pfs_set_thread_vcP10PSI_thread",
+        delete: unsafe extern "C" fn(Psi) = c"_Z20pfs_delete_thread_vcP10PSI_thread",
+    }
 }
 
-#[repr(C)]
-pub struct SocketService {
-    _0: [usize; 7],
-    pub set_owner: unsafe extern "C" fn(Psi),
+symbols! {
+    pub struct SocketService {
+        set_owner: unsafe extern "C" fn(Psi) = c"_Z30pfs_set_socket_thread_owner_v1P10PSI_socket",
+    }
 }
 
 symbols! {
@@ -128,7 +125,7 @@ symbols! {
 
         create_thd: unsafe extern "C" fn(Channel) -> Thd = c"_Z10create_thdP12Channel_info",
         destroy_channel: unsafe extern "C" fn(Channel) = c"_Z20destroy_channel_infoP12Channel_info",
-        init_thd: unsafe extern "C" fn(Thd, stack_top: *const c_char) = c"_Z8thd_initP3THDPc",
+        init_thd: unsafe extern "C" fn(Thd, stack_top: *const c_char) = c"_Z8thd_initP3THDPc" => stand_ins::init_thd(),
         log_in: unsafe extern "C" fn(Thd) -> bool = c"_Z22thd_prepare_connectionP3THD",
         do_command: unsafe extern "C" fn(Thd) -> bool = c"_Z10do_commandP3THD",
         end_connection: unsafe extern "C" fn(Thd) = c"_Z14end_connectionP3THD",
@@ -156,7 +153,8 @@ symbols! {
         set_killed: unsafe extern "C" fn(Thd) = c"_Z14thd_set_killedP3THD",
         id: unsafe extern "C" fn(Thd) -> u64 = c"thd_get_thread_id",
         wait_timeout: unsafe extern "C" fn(Thd) -> u64 = c"_Z24thd_get_net_wait_timeoutP3THD",
-        is_in_transaction: unsafe extern "C" fn(Thd) -> bool = c"_Z36thd_in_active_multi_stmt_transactionPK3THD",
+        is_in_transaction: unsafe extern "C" fn(Thd) -> bool = c"_Z36thd_in_active_multi_stmt_transactionPK3THD"
+            => stand_ins::is_in_transaction(),
         has_locks: unsafe extern "C" fn(context: *const c_void, namespace: c_int) -> bool
             = c"_ZNK11MDL_context9has_locksEN7MDL_key18enum_mdl_namespaceE",
         security_context: unsafe extern "C" fn(Thd, *mut *mut c_void) -> bool
@@ -165,30 +163,22 @@ symbols! {
             = c"_Z27security_context_get_optionP16Security_contextPKcPv",
         set_command: unsafe extern "C" fn(Thd, c_uint) = c"_ZN3THD11set_commandE19enum_server_command",
 
-        thread_service: &'static AtomicPtr<ThreadService> = c"psi_thread_service",
-        socket_service: &'static AtomicPtr<SocketService> = c"psi_socket_service",
         connection_key: &'static AtomicU32 = c"key_thread_one_connection",
         set_psi: unsafe extern "C" fn(Thd, Psi) = c"_Z11thd_set_psiP3THDP10PSI_thread",
-        abort_telemetry: unsafe extern "C" fn(Psi) = c"_Z22pfs_abort_telemetry_vcP10PSI_thread",
+        abort_telemetry: unsafe extern "C" fn(Psi) = c"_Z22pfs_abort_telemetry_vcP10PSI_thread"
+            => stand_ins::abort_telemetry(),
+    } and {
+        threads: ThreadService,
+        sockets: SocketService,
     }
 }
 
 impl Api {
     pub fn threads(&self) -> &ThreadService {
-        // SAFETY: it points at a static table, one that does nothing if performance_schema is off.
-        unsafe {
-            &*self
-                .thread_service
-                .load(std::sync::atomic::Ordering::Relaxed)
-        }
+        &self.threads
     }
 
     pub fn sockets(&self) -> &SocketService {
-        // SAFETY: as for `threads`.
-        unsafe {
-            &*self
-                .socket_service
-                .load(std::sync::atomic::Ordering::Relaxed)
-        }
+        &self.sockets
     }
 }

@@ -20,10 +20,13 @@ const COM_CONNECT: c_uint = 11;
 /// Binlog dump, the same by GTID, clone, and Group Replication's stream.
 const RESIDENT_COMMANDS: [c_uint; 4] = [18, 30, 32, 33];
 
+/// 40 bytes on x86-64, and 48 on arm64.
+const MUTEX: usize = size_of::<libc::pthread_mutex_t>();
 /// Offsets in an `MDL_context`: its lists of locks, its THD, and a seed that starts as all ones.
-const MDL_LISTS: [usize; 3] = [0x70, 0x80, 0x90];
-const MDL_OWNER: usize = 0xc0;
-const MDL_SEED: usize = 0x158;
+/// One mutex comes before the lists, and another before the seed.
+const MDL_LISTS: [usize; 3] = [MUTEX + 0x48, MUTEX + 0x58, MUTEX + 0x68];
+const MDL_OWNER: usize = MUTEX + 0x98;
+const MDL_SEED: usize = 2 * MUTEX + 0x108;
 /// More than any series has; an unknown one matches no lock.
 const MDL_NAMESPACES: i32 = 20;
 

@@ -32,7 +32,12 @@ const FAMILY: Family = Family {
     is_running: || !super::is_mariadb(),
     // The first general release with `check_uninstall` in the declaration.
     oldest: Version::new(8, 0, 11),
-    tested: &[(8, 0)..=(8, 0), (8, 4)..=(8, 4), (9, 0)..=(9, 7)],
+    tested: &[
+        Version::new(8, 0, 28),
+        Version::new(8, 4, 0),
+        Version::new(9, 0, 0),
+        Version::new(9, 7, 0),
+    ],
     version,
     prepare,
 };

@@ -392,7 +392,11 @@ impl Attached<'_> {
     /// Shutdown marks the listed sessions killed once, and later closes their sockets with no
     /// callback. A new session misses the mark, and a reset or a change of user erases it.
     fn is_stopping(&self) -> bool {
-        self.api.is_stopping.load(Relaxed) != 0
+        // SeqCst: it must not come before the server's store that erased the mark.
+        self.api
+            .is_stopping
+            .load(std::sync::atomic::Ordering::SeqCst)
+            != 0
     }
 
     fn layout(&self) -> Option<&'static Layout> {

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::SERVER;
@@ -22,7 +22,7 @@ symbols! {
     pub struct Symbols {
         enter_stage: unsafe extern "C" fn(Thd, &Stage, old: *mut Stage, *const c_char, *const c_char, line: c_uint)
             = c"_ZN3THD11enter_stageEPK17PSI_stage_info_v1PS0_PKcS5_j",
-        stage_service: &'static AtomicPtr<RegisterStages> = c"psi_stage_service",
+        register_stages: RegisterStages = c"_Z21pfs_register_stage_v1PKcPP17PSI_stage_info_v1i",
         starting: &'static Stage = c"stage_starting",
         set_time: unsafe extern "C" fn(Thd) = c"_ZN3THD8set_timeEv",
         judge_slowness: unsafe extern "C" fn(Thd) = c"_ZN3THD24update_slow_query_statusEv",
@@ -60,7 +60,7 @@ impl Waiting {
     fn find(api: &Api) -> Result<Self, String> {
         let symbols = Symbols::resolve()?;
         let differs = |what| format!("this build's {what} is not laid out as expected");
-        // SAFETY: the getter only reads, and the service is a static table that starts so.
+        // SAFETY: the getter only reads, and the function is performance_schema's.
         unsafe {
             Ok(Self {
                 killed: Dummy::int_read_by(|thd| (api.killed)(thd))
@@ -69,7 +69,7 @@ impl Waiting {
                 max_execution_time: find_timeout(&symbols)
                     .ok_or_else(|| differs("THD (variables)"))?,
                 is_expired: find_expiry(&symbols).ok_or_else(|| differs("security context"))?,
-                stage: Stage::waiting(*symbols.stage_service.load(Relaxed)),
+                stage: Stage::waiting(symbols.register_stages),
                 symbols,
             })
         }

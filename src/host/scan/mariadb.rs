@@ -56,7 +56,7 @@ symbols! {
         /// Or a stronger one.
         holds_lock: unsafe extern "C" fn(locks: *mut c_void, space: c_int, schema: *const c_char, table: *const c_char, kind: c_int) -> bool
             = c"_ZN11MDL_context13is_lock_ownerEN7MDL_key18enum_mdl_namespaceEPKcS3_13enum_mdl_type",
-        is_replica: unsafe extern "C" fn(Thd) -> bool = c"thd_is_slave",
+        is_replica: unsafe extern "C" fn(Thd) -> bool = c"thd_is_slave" | c"thd_slave_thread",
 
         is_galera_applier: unsafe extern "C" fn(Thd) -> bool = c"wsrep_thd_is_applying",
         is_in_galera: unsafe extern "C" fn(Thd) -> bool = c"wsrep_on",

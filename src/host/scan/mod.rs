@@ -13,7 +13,10 @@ mod udf;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -79,7 +82,8 @@ pub fn allow_calls() {
 /// It does not wait for them: the server may run `deinit` on any thread, one of theirs too.
 pub fn end_calls() {
     IS_INSTALLED.store(false, Relaxed);
-    UNINSTALLS.fetch_add(1, Relaxed);
+    // Release: a call that starts from the new count must see the flag, or nothing would end it.
+    UNINSTALLS.fetch_add(1, Release);
 }
 
 fn not_installed() -> Error {
@@ -102,7 +106,7 @@ impl Caller {
     /// The server must have called one of our functions on this thread, and the result must not
     /// outlive that call.
     unsafe fn current() -> Result<Self> {
-        let uninstalls = UNINSTALLS.load(Relaxed);
+        let uninstalls = UNINSTALLS.load(Acquire);
         // INSTALL is also what checks that this server is of a tested series.
         if !IS_INSTALLED.load(Relaxed) {
             return Err(not_installed());

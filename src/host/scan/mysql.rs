@@ -66,7 +66,8 @@ symbols! {
         killed: unsafe extern "C" fn(Thd) -> c_uint = c"thd_killed",
         find_variable: unsafe extern "C" fn(*const c_char, usize) -> *mut c_void = c"_Z19intern_find_sys_varPKcm",
         variable_value: unsafe extern "C" fn(variable: *mut c_void, Thd, scope: c_int, key_cache: Text) -> *const c_void
-            = c"_ZN7sys_var9value_ptrEP3THD13enum_var_typeSt17basic_string_viewIcSt11char_traitsIcEE",
+            = c"_ZN7sys_var9value_ptrEP3THD13enum_var_typeSt17basic_string_viewIcSt11char_traitsIcEE"
+            | c"_ZN7sys_var9value_ptrEP3THD13enum_var_typeP16MYSQL_LEX_STRING",
         find_temporary_table: unsafe extern "C" fn(Thd, schema: *const c_char, table: *const c_char) -> *mut c_void
             = c"_Z20find_temporary_tableP3THDPKcS2_",
         is_replica: unsafe extern "C" fn(Thd) -> c_int = c"_Z16thd_slave_threadPK3THD",
@@ -209,7 +210,7 @@ impl Backend for MySql {
 
     unsafe fn variable(&self, thd: Thd, name: &CStr) -> *const c_void {
         // SAFETY: the caller's promise. A built-in variable's session value needs no lock, and
-        // a `string_view` of zeros is empty.
+        // zeros name no key cache, as a `string_view` or as the pointer that 8.0.28 takes.
         unsafe {
             let variable = (self.api.find_variable)(name.as_ptr(), name.count_bytes());
             if variable.is_null() {

@@ -68,6 +68,8 @@ impl Places {
             ]),
             defining_table: Landmark::any_of(&[
                 c"_Z26mysql_create_table_no_lockP3THDP16st_ddl_log_stateS2_P22Table_specification_stP10Alter_infoPbiP10TABLE_LIST",
+                c"_Z26mysql_create_table_no_lockP3THDP22Table_specification_stP10Alter_infoPbiP10TABLE_LIST",
+                c"_Z17mysql_alter_tableP3THDPK25st_mysql_const_lex_stringS3_P14HA_CREATE_INFOP10TABLE_LISTP13Recreate_infoP10Alter_infojP8st_orderbb",
                 c"_Z17mysql_alter_tableP3THDPK25st_mysql_const_lex_stringS3_P22Table_specification_stP10TABLE_LISTP13Recreate_infoP10Alter_infojP8st_orderbb",
             ]),
             opening_stored_table: Landmark::any_of(&[

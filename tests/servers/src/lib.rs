@@ -44,6 +44,10 @@ pub fn untested(kind: ServerKind) -> bool {
     kind == ServerKind::UntestedMySql83
 }
 
+pub fn too_early(kind: ServerKind) -> bool {
+    kind == ServerKind::EarlyMySql8026
+}
+
 pub fn too_old(kind: ServerKind) -> bool {
     kind == ServerKind::OldMySql57
 }

@@ -72,6 +72,7 @@ pub struct NumberService {
     pub set: unsafe extern "C" fn(Field, Unsigned),
 }
 
+/// Both versions start alike.
 #[repr(C)]
 pub struct TextService {
     _before: [usize; 6],
@@ -110,7 +111,11 @@ impl Api {
                 tables: symbols.service(c"pfs_plugin_table_v1.performance_schema")?,
                 ints: symbols.service(c"pfs_plugin_column_integer_v1.performance_schema")?,
                 big_ints: symbols.service(c"pfs_plugin_column_bigint_v1.performance_schema")?,
-                texts: symbols.service(c"pfs_plugin_column_string_v2.performance_schema")?,
+                texts: symbols
+                    .service(c"pfs_plugin_column_string_v2.performance_schema")
+                    .or_else(|_| {
+                        symbols.service(c"pfs_plugin_column_string_v1.performance_schema")
+                    })?,
                 symbols,
             })
         }

@@ -1,9 +1,10 @@
 //! MariaDB names a type by its handler.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use super::{Classes, Collation, Description, Item, Slot, Type};
 use crate::host::bytes_at;
+use crate::host::scan::text;
 use crate::host::symbols::symbols;
 use crate::parallel::Kind;
 
@@ -20,15 +21,16 @@ pub struct TypeHandler {
 #[repr(C)]
 pub struct Charset {
     numbers: [c_uint; 4],
-    name: Name,
-    collation: Name,
+    /// The set's name and the collation's: C strings, each of which has its length after it from 10.6.
+    names: [*const c_char; 3],
 }
 
 symbols! {
     pub struct Api {
-        /// For one item it only copies, and does not use its `this`.
+        /// For one item it only copies, and does not use its `this`. Only its errors use the name.
         collation_of: unsafe extern "C" fn(*const c_void, *mut Collation, *const Name, *const Item, count: c_uint, flags: c_uint, step: c_int) -> bool
-            = c"_ZN19Type_std_attributes19agg_item_collationsER11DTCollationRK25st_mysql_const_lex_stringPP4Itemjji",
+            = c"_ZN19Type_std_attributes19agg_item_collationsER11DTCollationRK25st_mysql_const_lex_stringPP4Itemjji"
+            | c"_ZN19Type_std_attributes19agg_item_collationsER11DTCollationPKcPP4Itemjji",
         known_handler: &'static TypeHandler = c"type_handler_hex_hybrid",
         known_charset: &'static Charset = c"my_charset_utf8mb4_general_ci",
     }
@@ -38,6 +40,8 @@ pub struct Items {
     api: Api,
     classes: Classes,
     handler: Slot,
+    /// Among a `Charset`'s names.
+    collation_at: usize,
 }
 
 // SAFETY: the handler, the character set and the classes are constant.
@@ -57,12 +61,12 @@ impl Name {
 impl Items {
     pub fn new() -> Result<Self, String> {
         let api = Api::resolve()?;
-        let lengths = [
-            (&api.known_handler.name, "hex_hybrid"),
-            (&api.known_charset.name, "utf8mb4"),
-            (&api.known_charset.collation, "utf8mb4_general_ci"),
-        ];
-        if lengths.iter().any(|(name, known)| name.1 != known.len()) {
+        let names = api.known_charset.names;
+        let collation_at = 1 + usize::from(names[1].addr() == "utf8mb4".len());
+        if api.known_handler.name.1 != "hex_hybrid".len()
+            || !is_constant(names[0], "utf8mb4")
+            || !is_constant(names[collation_at], "utf8mb4_general_ci")
+        {
             return Err("this build's types are not laid out as expected".into());
         }
         let handler = Slot::of(c"_ZNK10Item_field17real_type_handlerEv")?;
@@ -70,6 +74,7 @@ impl Items {
             api,
             classes: Classes::resolve()?,
             handler,
+            collation_at,
         })
     }
 
@@ -82,15 +87,25 @@ impl Items {
         unsafe {
             let handler = self.handler.of_item::<HandlerOf>(item)(item);
             (self.api.collation_of)(item, &mut collation, &operation, &item, 1, 0, 1);
-            let charset = &*collation.charset.cast::<Charset>();
-            let plain = self.classes.kind_of_string(item, &charset.name.text());
+            let names = (*collation.charset.cast::<Charset>()).names;
+            let charset = text::owned(names[0]);
+            let plain = self.classes.kind_of_string(item, &charset);
             Description {
                 of_type: type_named(&(*handler).name.text(), plain),
-                charset: charset.name.text(),
-                collation: charset.collation.text(),
+                charset,
+                collation: text::owned(names[self.collation_at]),
                 coercibility: collation.coercibility(),
             }
         }
+    }
+}
+
+/// Whether the address is that of this text, among the server's constants.
+fn is_constant(address: *const c_char, expected: &str) -> bool {
+    // SAFETY: any address may be asked about, and it is read only if it lies in a program.
+    unsafe {
+        libc::dladdr(address.cast(), &mut std::mem::zeroed()) != 0
+            && text::owned(address) == expected
     }
 }
 
