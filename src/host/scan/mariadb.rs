@@ -11,7 +11,7 @@ use super::item::{Description, Item, mariadb::Items};
 use super::place::Places;
 use super::{Backend, Caller, IS_SCANNING, KillSwitch, SESSION_SCOPE, text};
 use crate::host::abi::{UdfArguments, UdfInit};
-use crate::host::symbols::symbols;
+use crate::host::symbols::{address, symbols};
 use crate::host::threads::STACK_MARGIN;
 use crate::host::{Thd, bytes_at};
 use crate::parallel::{
@@ -155,6 +155,12 @@ pub struct MariaDb {
 
 impl MariaDb {
     pub fn new() -> Result<Self, String> {
+        // Before this service came, a function of the same name made a connection without a THD.
+        if address(c"sql_service_handler").is_none() {
+            return Err(
+                "this release of MariaDB has no SQL service; a later one of its series has".into(),
+            );
+        }
         let api = Api::resolve()?;
         Ok(Self {
             texts: text::Api::resolve()?,

@@ -72,10 +72,15 @@ pub struct NumberService {
     pub set: unsafe extern "C" fn(Field, Unsigned),
 }
 
-/// Both versions start alike.
+/// The slot that we use differs between the service's versions.
+#[repr(C)]
+struct Texts<const SLOT: usize> {
+    _before: [usize; SLOT],
+    service: TextService,
+}
+
 #[repr(C)]
 pub struct TextService {
-    _before: [usize; 6],
     /// An empty text is stored as NULL.
     pub set_varchar: unsafe extern "C" fn(Field, *const u8, length: c_uint),
 }
@@ -111,11 +116,17 @@ impl Api {
                 tables: symbols.service(c"pfs_plugin_table_v1.performance_schema")?,
                 ints: symbols.service(c"pfs_plugin_column_integer_v1.performance_schema")?,
                 big_ints: symbols.service(c"pfs_plugin_column_bigint_v1.performance_schema")?,
-                texts: symbols
-                    .service(c"pfs_plugin_column_string_v2.performance_schema")
-                    .or_else(|_| {
-                        symbols.service(c"pfs_plugin_column_string_v1.performance_schema")
-                    })?,
+                texts: match symbols
+                    .service::<Texts<6>>(c"pfs_plugin_column_string_v2.performance_schema")
+                {
+                    Ok(texts) => &texts.service,
+                    // Early releases have only this.
+                    Err(_) => {
+                        &symbols
+                            .service::<Texts<5>>(c"pfs_plugin_column_string_v1.performance_schema")?
+                            .service
+                    }
+                },
                 symbols,
             })
         }

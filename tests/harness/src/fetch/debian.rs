@@ -143,11 +143,17 @@ fn configure_apt(dir: &Path, suite: Suite) -> Result<PathBuf> {
         fs::create_dir_all(dir.join(subdir))?;
     }
     fs::write(dir.join("status"), "")?;
-    let (mirror, suite) = (mirror()?, suite.name());
-    fs::write(
-        dir.join("sources.list"),
-        format!("deb [signed-by={KEYRING} target=Packages] {mirror} {suite} main\n"),
-    )?;
+    let mirror = mirror()?;
+    let source = |suffix| {
+        let (mirror, suite) = (mirror.trim_end_matches('/'), suite.name());
+        format!("deb [signed-by={KEYRING} target=Packages] {mirror}{suffix} {suite}{suffix} main\n")
+    };
+    let sources = match suite {
+        // Its later releases of MariaDB came only as security updates.
+        Suite::Bullseye => source("") + &source("-security"),
+        _ => source(""),
+    };
+    fs::write(dir.join("sources.list"), sources)?;
     let config = dir.join("apt.conf");
     let dir = dir.display();
     let settings = format!(

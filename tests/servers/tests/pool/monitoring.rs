@@ -185,7 +185,10 @@ impl Exporter {
         let source = format!("prometheus:secret@unix({})/", server.socket().display());
         let mut command = fetch::prometheus("prometheus-mysqld-exporter")?;
         command.env("DATA_SOURCE_NAME", source);
-        if matches!(server.kind(), ServerKind::MySql84 | ServerKind::MySql97) {
+        if matches!(
+            server.kind(),
+            ServerKind::MySql84 | ServerKind::MySql90 | ServerKind::MySql97
+        ) {
             command.arg("--no-collect.slave_status");
         }
         Self::listening(command, &server.dir().join("exporter.log"))

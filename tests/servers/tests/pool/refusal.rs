@@ -20,6 +20,7 @@ pub const CASES: &[Case] = cases![
     other_instruments_are_refused_whatever_the_operator_allows if too_early,
     a_debug_build_is_refused_until_the_operator_allows_it,
     a_server_with_percona_s_pool_is_refused_by_name if mysql,
+    parallel_read_is_refused_without_the_sql_service if mariadb,
     a_disguised_version_is_not_mistaken_for_an_untested_one if mariadb,
     an_old_server_is_refused_every_way_in if too_old,
     an_old_server_is_refused_at_startup_whatever_the_operator_allows if too_old,
@@ -127,6 +128,20 @@ fn a_server_with_percona_s_pool_is_refused_by_name(kind: ServerKind) -> Result<(
     let reply = Client::connect(&endpoint(&server))?.query(INSTALL_PLUGIN)?;
     assert_eq!(reply.error_code(), Some(CANNOT_OPEN_LIBRARY));
     expect_refused(server, "Percona Server")
+}
+
+/// As in 10.5.23, whose local connections would crash the server.
+fn parallel_read_is_refused_without_the_sql_service(kind: ServerKind) -> Result<()> {
+    let server = Server::builder(kind).start()?;
+    rename_symbol(&server, "sql_service_handler", "sql_service_handlez")?;
+    server.install_plugin()?;
+    let mut client = pooled_client(&server)?;
+    client.execute("CREATE FUNCTION parallel_count RETURNS INTEGER SONAME 'sluice.so'")?;
+    let error = client
+        .execute("SELECT parallel_count('mysql.db')")
+        .unwrap_err();
+    assert!(format!("{error:#}").contains("no SQL service"), "{error:#}");
+    server.shutdown()
 }
 
 /// MariaDB lets an operator set the version that clients see.
