@@ -40,7 +40,11 @@ pub(super) use tables::own::fill_table;
 const FAMILY: Family = Family {
     name: "MariaDB",
     oldest: Version::new(10, 5, 0),
-    tested: &[(10, 11)..=(10, 11), (11, 8)..=(11, 8)],
+    tested: &[
+        Version::new(10, 5, 0),
+        Version::new(10, 11, 0),
+        Version::new(11, 8, 0),
+    ],
     version,
     prepare,
 };

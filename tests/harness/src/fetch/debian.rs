@@ -17,6 +17,7 @@ const MIRROR_VARIABLE: &str = "SLUICE_DEBIAN_MIRROR";
 
 #[derive(Clone, Copy)]
 pub enum Suite {
+    Bullseye,
     Bookworm,
     Trixie,
     Sid,
@@ -25,6 +26,7 @@ pub enum Suite {
 impl Suite {
     fn name(self) -> &'static str {
         match self {
+            Self::Bullseye => "bullseye",
             Self::Bookworm => "bookworm",
             Self::Trixie => "trixie",
             Self::Sid => "sid",
@@ -36,7 +38,17 @@ impl Suite {
 /// where they lie, whatever the host has installed.
 pub fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &recipe(suite, packages), |root| {
-        unpack(suite, packages, |_| true, root)?;
+        // Debian 11's own is too old for a library that was built on Debian 12.
+        let needs_newer_libc = matches!(suite, Suite::Bullseye);
+        unpack(
+            suite,
+            packages,
+            |name| !needs_newer_libc || name != "libc6",
+            root,
+        )?;
+        if needs_newer_libc {
+            unpack(Suite::Bookworm, &["libc6"], |_| false, root)?;
+        }
         launcher::wrap_programs(root)
     })
 }
@@ -131,11 +143,17 @@ fn configure_apt(dir: &Path, suite: Suite) -> Result<PathBuf> {
         fs::create_dir_all(dir.join(subdir))?;
     }
     fs::write(dir.join("status"), "")?;
-    let (mirror, suite) = (mirror()?, suite.name());
-    fs::write(
-        dir.join("sources.list"),
-        format!("deb [signed-by={KEYRING} target=Packages] {mirror} {suite} main\n"),
-    )?;
+    let mirror = mirror()?;
+    let source = |suffix| {
+        let (mirror, suite) = (mirror.trim_end_matches('/'), suite.name());
+        format!("deb [signed-by={KEYRING} target=Packages] {mirror}{suffix} {suite}{suffix} main\n")
+    };
+    let sources = match suite {
+        // Its later releases of MariaDB came only as security updates.
+        Suite::Bullseye => source("") + &source("-security"),
+        _ => source(""),
+    };
+    fs::write(dir.join("sources.list"), sources)?;
     let config = dir.join("apt.conf");
     let dir = dir.display();
     let settings = format!(
