@@ -1,4 +1,4 @@
-# Builds the plugin with Cargo, installs and packages it. See docs/install.md.
+# Builds with Cargo, installs and packages. See docs/install.md.
 cmake_minimum_required(VERSION 3.21)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Cargo.toml)
@@ -17,6 +17,17 @@ install(SCRIPT cmake/MakeDirectory.cmake ALL_COMPONENTS)
 
 configure_file(cmake/InstallPlugin.cmake.in InstallPlugin.cmake @ONLY)
 install(SCRIPT "${PROJECT_BINARY_DIR}/InstallPlugin.cmake" COMPONENT plugin)
+
+if(_check)
+  install(
+    CODE [[sluice_make_directory("${CMAKE_INSTALL_PREFIX}/bin")]]
+    COMPONENT extras)
+  install(
+    PROGRAMS "${_check}"
+    DESTINATION bin
+    RENAME sluice-check
+    COMPONENT extras)
+endif()
 
 install(
   CODE [[sluice_make_directory("${CMAKE_INSTALL_PREFIX}/share/doc/sluice")

@@ -1,13 +1,16 @@
 //! The project's commands: `cargo xtask --help`.
 
 mod bench;
+mod cargo;
 mod clients;
 mod demo;
 mod error_log;
 mod fetch;
 mod mtr;
+mod package;
 mod selection;
 mod soak;
+mod supply;
 mod test;
 mod upstream;
 
@@ -34,6 +37,12 @@ enum Task {
     Clients(clients::Options),
     /// Run money transfers on the last release build amid kills, bad clients, changes and crashes
     Soak(soak::Options),
+    /// Build a .deb, an .rpm and a .tar.gz that need only glibc 2.28, for x86-64 and arm64
+    Package(package::Options),
+    /// Install the last built packages and a clone in scratch directories, and run servers on them
+    TestPackages(package::TestOptions),
+    /// Check the licences and sources of all crates with cargo-deny
+    Deny,
 }
 
 fn main() -> Result<()> {
@@ -46,6 +55,9 @@ fn main() -> Result<()> {
         Task::Upstream(options) => upstream::run(&options),
         Task::Clients(options) => clients::run(&options),
         Task::Soak(options) => soak::run(&options),
+        Task::Package(options) => package::run(&options),
+        Task::TestPackages(options) => package::test(&options),
+        Task::Deny => supply::check(),
     }
 }
 

@@ -3,18 +3,18 @@
 use std::{
     env,
     panic::resume_unwind,
-    process::Command,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
-use sluice_harness::{ServerKind, fetch, process, target_dir, workspace_root};
+use sluice_harness::{ServerKind, fetch, target_dir};
 
 use crate::{
+    cargo::{cargo, cargo_command, execute},
     mtr,
     selection::Selection,
-    soak,
+    soak, supply,
     upstream::{self, BUFFERS_SWITCH},
 };
 
@@ -44,6 +44,9 @@ pub fn run(options: &Options) -> Result<()> {
             let mut steps = Steps::default();
             let built = steps.run("release build", || cargo("build --release --locked"));
             steps.run("loom tests", run_models);
+            steps.run("sluice-check build", || {
+                cargo("build --locked -p sluice-check")
+            });
             (steps, built)
         });
         let fetched = scope.spawn(|| fetch_servers(wanted));
@@ -83,6 +86,7 @@ fn check_sources(steps: &mut Steps) {
         shellcheck.arg(".ci/run");
         execute(shellcheck)
     });
+    steps.run("licences and sources", supply::check);
     steps.run("clippy", || {
         cargo("clippy --workspace --all-targets --locked -- -D warnings")
     });
@@ -161,33 +165,6 @@ fn test_on_servers(steps: &mut Steps, servers: &[ServerKind], options: &Options)
         }
     }
     steps.run("short soak", || soak::run_briefly(servers));
-}
-
-fn cargo_command(arguments: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.args(arguments.split(' '));
-    // `cargo run` describes xtask's package in these. Build scripts that watch them would be
-    // rerun at every change between a build from here and one from a shell.
-    for (name, _) in env::vars_os() {
-        let describes_xtask = ["CARGO_PKG_", "CARGO_MANIFEST_"]
-            .iter()
-            .any(|prefix| name.to_string_lossy().starts_with(prefix));
-        if describes_xtask {
-            command.env_remove(name);
-        }
-    }
-    command
-}
-
-fn cargo(arguments: &str) -> Result<()> {
-    execute(cargo_command(arguments))
-}
-
-fn execute(mut command: Command) -> Result<()> {
-    command.current_dir(workspace_root());
-    let status = process::spawn_tied(command)?.wait()?;
-    ensure!(status.success(), "it ended with {status}");
-    Ok(())
 }
 
 /// The steps so far. A failure does not stop the later ones, so one run shows all that is wrong.

@@ -19,8 +19,6 @@ pub mod fetch;
 mod kind;
 mod paths;
 mod port;
-pub mod process;
-mod scratch;
 mod server;
 mod valgrind;
 mod wait;
@@ -30,8 +28,8 @@ pub use kind::{Family, ServerKind};
 pub use mysql;
 pub use paths::{plugin_library, target_dir, workspace_root};
 pub use port::Port;
-pub use scratch::Scratch;
 pub use server::{
     INSTALL_PLUGIN, Load, Server, ServerBuilder, Signal, UNINSTALL_PLUGIN, take_error_logs,
 };
+pub use sluice_scratch::{Scratch, process};
 pub use wait::{PATIENCE, wait_until};

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use flate2::Compression;
@@ -45,8 +47,14 @@ pub struct Channel {
 
 impl Channel {
     pub fn open(endpoint: &Endpoint) -> io::Result<Self> {
-        let socket = TcpStream::connect_timeout(&endpoint.address, endpoint.timeout)?;
-        socket.set_nodelay(true)?;
+        let socket = if let Some(path) = &endpoint.socket {
+            // Reads, writes and timeouts are the same system calls on both kinds of socket.
+            TcpStream::from(OwnedFd::from(UnixStream::connect(path)?))
+        } else {
+            let socket = TcpStream::connect_timeout(&endpoint.address, endpoint.timeout)?;
+            socket.set_nodelay(true)?;
+            socket
+        };
         socket.set_read_timeout(Some(endpoint.timeout))?;
         socket.set_write_timeout(Some(endpoint.timeout))?;
         Ok(Self {

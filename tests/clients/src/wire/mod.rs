@@ -7,6 +7,7 @@ mod reply;
 mod tls;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use channel::{Channel, HEADER, frame, payload_length};
@@ -20,6 +21,8 @@ pub use reply::{Reply, Row, ServerError};
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub address: SocketAddr,
+    /// A unix socket to use in place of `address`.
+    pub socket: Option<PathBuf>,
     pub user: String,
     pub database: Option<String>,
     /// How long any one read or write may take, so that a stalled server fails a test.
@@ -32,6 +35,7 @@ impl Endpoint {
     pub fn local(port: u16) -> Self {
         Self {
             address: (Ipv4Addr::LOCALHOST, port).into(),
+            socket: None,
             user: "root".into(),
             database: None,
             timeout: Duration::from_secs(60),

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
 
 #[allow(
     deprecated,
-    reason = "ring builds fastest, and scratch servers need no post-quantum keys"
+    reason = "it takes the provider that the program has chosen, or else ring"
 )]
 pub fn session(server: IpAddr) -> Result<ClientConnection, Error> {
-    let provider = Arc::new(ring::default_provider());
-    let mut config = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?
+    let builder = ClientConfig::builder();
+    let provider = builder.crypto_provider().clone();
+    let mut config = builder
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(AnyCertificate(provider)))
         .with_no_client_auth();

@@ -99,10 +99,13 @@ fn unpack(
     let scratch = Scratch::new()?;
     let config = configure_apt(scratch.path(), suite)?;
     let archives = scratch.path().join("archives");
+    // A package may be of another architecture, as in `libc6:arm64`.
+    let foreign = packages.iter().find_map(|name| name.split_once(':'));
+    let foreign = foreign.map(|(_, name)| format!("-oAPT::Architectures::={name}"));
     let apt_get = |arguments: &[&str]| {
         let mut command = Command::new("apt-get");
         command.arg("--config-file").arg(&config).args(arguments);
-        command.current_dir(&archives);
+        command.args(&foreign).current_dir(&archives);
         output_of(command)
     };
     apt_get(&["update", "--error-on=any"])?;

@@ -73,6 +73,6 @@ fn is_executable_elf(path: &Path) -> bool {
         && magic == *b"\x7fELF"
 }
 
-fn quoted(path: &Path) -> String {
+pub(super) fn quoted(path: &Path) -> String {
     format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
 }

@@ -5,6 +5,7 @@ mod cache;
 pub mod conda;
 pub mod debian;
 mod launcher;
+pub mod packaging;
 
 use std::{
     env,

@@ -5,6 +5,7 @@ mod accounts;
 mod acknowledgements;
 mod batches;
 mod caps;
+mod check;
 mod clusters;
 mod commit;
 mod counters;
@@ -26,6 +27,7 @@ mod scheduling;
 mod session;
 mod settings;
 mod shapes;
+mod shipped;
 mod shutdown;
 mod support;
 mod tables;
@@ -42,7 +44,9 @@ fn main() -> ExitCode {
     }
     sluice_server_tests::run(&[
         // The longest come first, so that none of them runs alone at the end.
+        shipped::CASES,
         packaging::CASES,
+        check::CASES,
         clusters::CASES,
         scale::CASES,
         parallel::CASES,

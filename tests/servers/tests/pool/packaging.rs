@@ -1,9 +1,8 @@
 //! The packages install, load and serve.
 
-mod tools;
+pub mod tools;
 
 use std::{
-    env,
     fs::{self, File},
     io::Write,
     os::unix::fs::MetadataExt,
@@ -14,13 +13,12 @@ use anyhow::{Context, Result};
 use sluice_harness::{
     Server, ServerKind, fetch, plugin_library, process::output_of, workspace_root,
 };
-use sluice_server_tests::{Case, cases, mariadb, supported};
+use sluice_server_tests::{Case, cases, mariadb};
 
 use crate::support::{pooled_client, pooled_clients, wait_for_at_least, with_traffic};
 use tools::{PLUGIN_DIR, Workshop, expect_failure, expect_plain_permissions, files_in, inspect};
 
 pub const CASES: &[Case] = cases![
-    a_build_from_a_clone_serves if at_full_size,
     the_deb_serves_through_an_upgrade_and_a_removal,
     cmake_installs_safely_where_the_server_looks,
     // These need no server, so one family will do.
@@ -30,32 +28,10 @@ pub const CASES: &[Case] = cases![
     the_cmake_files_pass_their_linter if mariadb,
 ];
 
-/// A second compilation is too slow for every run.
-fn at_full_size(kind: ServerKind) -> bool {
-    supported(kind) && env::var_os("SLUICE_FULL_SIZE").is_some()
-}
-
-fn a_build_from_a_clone_serves(kind: ServerKind) -> Result<()> {
-    let workshop = Workshop::new()?;
-    let (url, clone) = (workspace_root().display(), workshop.path("clone"));
-    inspect("git", &["clone", &format!("file://{url}")], &clone)?;
-    let mut configure = workshop.configure(&clone)?;
-    configure.arg(format!("-DSLUICE_PLUGIN_DIR={PLUGIN_DIR}"));
-    output_of(configure)?;
-    workshop.cmake("--build")?;
-    workshop.cmake("--install")?;
-    fs::remove_dir_all(clone)?;
-    fs::remove_dir_all(workshop.path("build"))?;
-
-    let server = start_and_load(kind, &workshop.installed(PLUGIN_DIR))?;
-    expect_to_serve_sysbench(&server)?;
-    server.shutdown()
-}
-
 fn the_deb_serves_through_an_upgrade_and_a_removal(kind: ServerKind) -> Result<()> {
     let workshop = Workshop::built()?;
     let deb = workshop.package("DEB", ".deb")?;
-    workshop.set_up_dpkg(&oldest_glibc()?)?;
+    workshop.set_up_dpkg(&oldest_glibc(&plugin_library()?)?)?;
     workshop.dpkg("--install", &deb)?;
     let plugin_dir = workshop.installed(PLUGIN_DIR);
     let server = start_and_load(kind, &plugin_dir)?;
@@ -121,7 +97,7 @@ fn activated(sample: &str) -> String {
         .replace("\n#loose", "\nloose")
 }
 
-fn start_and_load(kind: ServerKind, plugin_dir: &Path) -> Result<Server> {
+pub fn start_and_load(kind: ServerKind, plugin_dir: &Path) -> Result<Server> {
     let builder = Server::builder(kind).option("plugin_dir", plugin_dir.display());
     let server = builder.start()?;
     assert_eq!(server.status_text("Threadpool_serving")?, None);
@@ -130,7 +106,7 @@ fn start_and_load(kind: ServerKind, plugin_dir: &Path) -> Result<Server> {
     Ok(server)
 }
 
-fn expect_to_serve_sysbench(server: &Server) -> Result<()> {
+pub fn expect_to_serve_sysbench(server: &Server) -> Result<()> {
     const TRANSACTIONS: u64 = 200;
     for step in ["prepare", "run"] {
         let mut sysbench = fetch::sysbench()?;
@@ -147,7 +123,7 @@ fn expect_to_serve_sysbench(server: &Server) -> Result<()> {
 }
 
 /// Checks that `reinstall` puts a new file in place, while busy clients are served from the old.
-fn expect_safe_replacement(
+pub fn expect_safe_replacement(
     server: &Server,
     plugin_dir: &Path,
     reinstall: impl FnOnce() -> Result<()>,
@@ -180,7 +156,9 @@ fn loaded_inode(server: &Server) -> Result<u64> {
 }
 
 fn the_packages_hold_the_right_files_and_no_script(_: ServerKind) -> Result<()> {
-    let workshop = Workshop::built()?;
+    // Any program will do, and the real one's debug build is slow to compress.
+    let check = PathBuf::from("/bin/true");
+    let workshop = Workshop::built_with(&[&format!("-DSLUICE_CHECK={}", check.display())])?;
     let deb = workshop.package("DEB", ".deb")?;
     let deb = deb.to_string_lossy();
     let (control, data) = (workshop.path("control"), workshop.path("data"));
@@ -189,6 +167,7 @@ fn the_packages_hold_the_right_files_and_no_script(_: ServerKind) -> Result<()> 
     inspect("dpkg-deb", &["--extract", &deb], &data)?;
     let debian = [
         ("usr/lib/mysql/plugin/sluice.so", plugin_library()?),
+        ("usr/bin/sluice-check", check.clone()),
         ("usr/share/doc/sluice/copyright", "LICENSE".into()),
     ];
     expect_contents(&data, "usr/", &debian)?;
@@ -203,7 +182,11 @@ fn the_packages_hold_the_right_files_and_no_script(_: ServerKind) -> Result<()> 
         "-C",
     ];
     inspect("tar", &arguments, &unpacked)?;
-    expect_contents(&unpacked, "", &[("sluice.so", plugin_library()?)])?;
+    let own = [
+        ("sluice.so", plugin_library()?),
+        ("bin/sluice-check", check),
+    ];
+    expect_contents(&unpacked, "", &own)?;
 
     let sample = fs::read_to_string(unpacked.join("share/sluice/sluice.cnf"))?;
     let active = |line: &&str| !line.is_empty() && !line.starts_with('#');
@@ -249,7 +232,7 @@ fn expect_contents(dir: &Path, prefix: &str, own: &[(&str, PathBuf)]) -> Result<
 }
 
 fn the_deb_and_the_manual_name_the_oldest_glibc(_: ServerKind) -> Result<()> {
-    let glibc = oldest_glibc()?;
+    let glibc = oldest_glibc(&plugin_library()?)?;
     let workshop = Workshop::built()?;
     let deb = workshop.package("DEB", ".deb")?;
     workshop.set_up_dpkg(&format!("{glibc}~older"))?;
@@ -266,12 +249,12 @@ fn the_deb_and_the_manual_name_the_oldest_glibc(_: ServerKind) -> Result<()> {
     Ok(())
 }
 
-/// The newest version among the symbols that the library imports.
-fn oldest_glibc() -> Result<String> {
-    let symbols = inspect("nm", &["--dynamic", "--undefined-only"], &plugin_library()?)?;
+/// The newest version among the symbols that the program imports.
+pub fn oldest_glibc(program: &Path) -> Result<String> {
+    let symbols = inspect("readelf", &["--wide", "--dyn-syms"], program)?;
     let versions = symbols
-        .lines()
-        .filter_map(|line| line.split_once("@GLIBC_"));
+        .split_whitespace()
+        .filter_map(|word| word.split_once("@GLIBC_"));
     let numbers =
         |version: &&str| -> Vec<u32> { version.split('.').flat_map(str::parse).collect() };
     let newest = versions.map(|(_, version)| version).max_by_key(numbers);
@@ -286,6 +269,10 @@ fn cmake_explains_what_it_cannot_use(_: ServerKind) -> Result<()> {
         (
             "-DSLUICE_PLUGIN_DIR=/plugin -DSLUICE_LIBRARY=/",
             "is not a file",
+        ),
+        (
+            "-DSLUICE_PLUGIN_DIR=/plugin -DSLUICE_CHECK=/",
+            "SLUICE_CHECK is not a file",
         ),
     ];
     for (arguments, reason) in cases {

@@ -23,9 +23,14 @@ impl Workshop {
 
     /// Configured for [`PLUGIN_DIR`] and the library under test, and built.
     pub fn built() -> Result<Self> {
+        Self::built_with(&[])
+    }
+
+    pub fn built_with(options: &[&str]) -> Result<Self> {
         let workshop = Self::new()?;
         let mut configure = workshop.configure_prebuilt()?;
         configure.arg(format!("-DSLUICE_PLUGIN_DIR={PLUGIN_DIR}"));
+        configure.args(options);
         output_of(configure)?;
         workshop.cmake("--build")?;
         Ok(workshop)
@@ -113,7 +118,8 @@ fn with_strict_umask(tool: &Command) -> Command {
 /// Checks that all below `dir` can be read by anyone, and written by the owner only.
 pub fn expect_plain_permissions(dir: &Path) -> Result<()> {
     let mut command = Command::new("find");
-    let unusual = "-mindepth 1 ! ( -type d -perm 755 -o -type f -perm 644 ) -ls";
+    let unusual = "-mindepth 1 ! ( ( -type d -o -name sluice-check ) -perm 755 \
+                   -o -type f ! -name sluice-check -perm 644 ) -ls";
     command.arg(dir).args(unusual.split(' '));
     assert_eq!(output_of(command)?, "");
     Ok(())

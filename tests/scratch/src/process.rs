@@ -75,13 +75,13 @@ pub fn pin(command: &mut Command, cpus: &[usize]) {
 }
 
 /// Makes `command` lead a new session, and with it a new process group.
-pub(crate) fn start_session(command: &mut Command) {
+pub fn start_session(command: &mut Command) {
     // SAFETY: the closure makes one system call; it neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
 }
 
 /// Only root can give the capability up, and only root would have had it.
-pub(crate) fn withhold_sys_nice(command: &mut Command) {
+pub fn withhold_sys_nice(command: &mut Command) {
     let withhold = || {
         let _ = remove_capability_from_bounding_set(CapabilitySet::SYS_NICE);
         Ok(())
