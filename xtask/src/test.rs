@@ -44,9 +44,6 @@ pub fn run(options: &Options) -> Result<()> {
             let mut steps = Steps::default();
             let built = steps.run("release build", || cargo("build --release --locked"));
             steps.run("loom tests", run_models);
-            steps.run("sluice-check build", || {
-                cargo("build --locked -p sluice-check")
-            });
             (steps, built)
         });
         let fetched = scope.spawn(|| fetch_servers(wanted));
@@ -100,7 +97,8 @@ fn test_without_servers(steps: &mut Steps) {
         execute(abi)
     });
     steps.run("tests of the test tools", || {
-        cargo("test -p sluice-clients -p sluice-harness -p xtask")
+        cargo("test -p sluice-clients -p sluice-harness -p xtask")?;
+        cargo("test -p sluice-check")
     });
 }
 
