@@ -6,6 +6,7 @@ mod acknowledgements;
 mod adoption;
 mod batches;
 mod caps;
+mod check;
 mod clusters;
 mod commit;
 mod counters;
@@ -27,6 +28,7 @@ mod scheduling;
 mod session;
 mod settings;
 mod shapes;
+mod shipped;
 mod shutdown;
 mod support;
 mod tables;
@@ -44,7 +46,9 @@ fn main() -> ExitCode {
     }
     sluice_server_tests::run(&[
         // The longest come first, so that none of them runs alone at the end.
+        shipped::CASES,
         packaging::CASES,
+        check::CASES,
         clusters::CASES,
         scale::CASES,
         parallel::CASES,
