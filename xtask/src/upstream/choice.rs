@@ -24,7 +24,7 @@ fn parts(kind: ServerKind) -> &'static [Part] {
             ("rpl", CONCURRENCY),
             ("main", EVERY_TEST),
         ],
-        ServerKind::MariaDb105 | ServerKind::MariaDb118 => &[
+        ServerKind::MariaDb118 => &[
             ("main", SESSIONS),
             ("perfschema", "connect memory_aggregate"),
         ],

@@ -133,10 +133,9 @@ pub fn server(kind: ServerKind) -> Result<Installation> {
 }
 
 /// A root directory with a server, its mysql-test-run and Perl. `None` if the series has no
-/// package of mysql-test-run.
+/// package of mysql-test-run, or like MariaDB 10.5 has one that not every mirror keeps.
 pub fn test_runner(kind: ServerKind) -> Result<Option<PathBuf>> {
     let (suite, package) = match kind {
-        ServerKind::MariaDb105 => (Suite::Bullseye, "mariadb-test"),
         ServerKind::MariaDb1011 => (Suite::Bookworm, "mariadb-test"),
         ServerKind::MariaDb118 => (Suite::Trixie, "mariadb-test"),
         ServerKind::MySql97 => (Suite::Sid, "mysql-testsuite"),
