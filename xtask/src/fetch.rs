@@ -8,6 +8,7 @@ use crate::selection::Selection;
 pub fn run(selection: &Selection) -> Result<()> {
     fetch::sysbench()?;
     fetch::shellcheck()?;
+    fetch::packaging::cargo_deny()?;
     fetch::cmake("cmake")?;
     fetch::prometheus("promtool")?;
     fetch::bindgen_kit()?;

@@ -17,7 +17,9 @@ pub struct ServerTest {
 
 impl ServerTest {
     pub fn fetch(kind: ServerKind) -> Result<Self> {
-        let (source, path) = if kind.is_mariadb() {
+        let (source, path) = if kind == ServerKind::MariaDb105 {
+            (ServerKind::MariaDb1011, "usr/bin/mariadb-client-test")
+        } else if kind.is_mariadb() {
             (kind, "usr/bin/mariadb-client-test")
         } else {
             (

@@ -144,6 +144,15 @@ pub fn test_runner(kind: ServerKind) -> Result<Option<PathBuf>> {
     debian::root(&format!("{kind}-mtr"), suite, &[package, "perl"]).map(Some)
 }
 
+/// A root directory with the plugins and tools of a MariaDB server, which its core package lacks.
+pub fn mariadb_extras(kind: ServerKind) -> Result<PathBuf> {
+    if kind == ServerKind::MariaDb105 {
+        let name = format!("{kind}-extras");
+        return debian::root(&name, Suite::Bullseye, &["mariadb-server-10.5"]);
+    }
+    test_runner(kind)?.with_context(|| format!("no package has the plugins and tools of {kind}"))
+}
+
 /// A command that runs sysbench and finds its bundled workloads, such as `oltp_read_write`.
 pub fn sysbench() -> Result<Command> {
     let root = debian::root("sysbench", Suite::Bookworm, &["sysbench"])?;

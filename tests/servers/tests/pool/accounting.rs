@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sluice_clients::{Client, ServerError};
 use sluice_harness::{PATIENCE, ServerKind, fetch, wait_until};
 use sluice_server_tests::{Case, cases, mariadb, mysql};
@@ -191,7 +191,7 @@ fn the_memory_limit_counts_what_idle_sessions_hold_and_no_more(kind: ServerKind)
 fn an_audit_plugin_goes_while_the_session_that_uninstalled_it_is_idle(
     kind: ServerKind,
 ) -> Result<()> {
-    let package = fetch::test_runner(kind)?.context("no package has the plugin")?;
+    let package = fetch::mariadb_extras(kind)?;
     with_server(pooled(kind), |server| {
         let library = package.join("usr/lib/mysql/plugin/sql_errlog.so");
         fs::copy(library, server.dir().join("plugin/audit.so"))?;

@@ -14,12 +14,14 @@ use sluice_harness::{
     process::{output_of, spawn_tied},
     target_dir, wait_until, workspace_root,
 };
-use sluice_server_tests::{Case, cases, mariadb, too_old};
+use sluice_server_tests::{Case, cases, mariadb, too_early, too_old, untested};
 
 pub const CASES: &[Case] = cases![
     a_supported_server_passes_and_a_running_one_is_left_alone,
     a_crash_is_a_clear_no,
     a_missing_feature_is_degraded_with_its_reason if mariadb,
+    an_untested_series_passes_and_is_named_as_such if untested,
+    an_early_release_is_a_clear_no if too_early,
     an_old_server_is_a_clear_no if too_old,
     a_file_that_is_no_plugin_is_a_clear_no if mariadb,
     a_file_that_is_no_server_is_not_tried if mariadb,
@@ -46,13 +48,16 @@ fn program() -> Result<PathBuf> {
     Ok(target_dir().join("debug/sluice-check"))
 }
 
-/// Checks the output of a run in which every check must have passed.
+/// Checks the output of a run in which every check must have passed, with no warning in the log.
 #[track_caller]
 pub fn expect_yes(output: &str) {
     let passed = output.lines().filter_map(|line| line.strip_prefix("ok "));
     let passed = passed.flat_map(|line| line.split_whitespace().next());
     assert!(passed.eq(CHECKS.split(' ')), "{output}");
-    assert!(output.contains("\nYES: "), "{output}");
+    assert!(
+        output.contains("\nYES: Sluice works on this server.\n"),
+        "{output}"
+    );
 }
 
 /// A run with a temporary directory of its own.
@@ -187,6 +192,18 @@ fn a_missing_feature_is_degraded_with_its_reason(kind: ServerKind) -> Result<()>
     Ok(())
 }
 
+fn an_untested_series_passes_and_is_named_as_such(kind: ServerKind) -> Result<()> {
+    let mut command = Run::on(kind)?;
+    command.arg("--seconds=1");
+    let output = Run::start(command)?.finish(0)?;
+    let degraded = Vec::from_iter(output.lines().filter(|it| it.starts_with("degraded")));
+    assert!(
+        matches!(degraded[..], [only] if only.contains("is untested")),
+        "{output}"
+    );
+    Ok(())
+}
+
 fn expect_install_to_fail(command: Command, reason: &str) -> Result<()> {
     let output = Run::start(command)?.finish(1)?;
     for words in ["FAILED    install", reason, "\nNO: "] {
@@ -194,6 +211,10 @@ fn expect_install_to_fail(command: Command, reason: &str) -> Result<()> {
     }
     assert!(!output.contains("CRASHED"), "{output}");
     Ok(())
+}
+
+fn an_early_release_is_a_clear_no(kind: ServerKind) -> Result<()> {
+    expect_install_to_fail(Run::on(kind)?, "is not of a tested series")
 }
 
 fn an_old_server_is_a_clear_no(kind: ServerKind) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sluice_clients::{
     Client, DumpFrom, Endpoint, Load, Replication, Table,
     trouble::{Dumps, Sleepers, TABLE, Trouble},
@@ -121,10 +121,7 @@ fn dumps_count_against_no_limit(kind: ServerKind, from: DumpFrom) -> Result<()> 
 fn mysqlbinlog_that_never_stops_holds_no_slot(kind: ServerKind) -> Result<()> {
     const MARK: &str = "seen_by_mysqlbinlog";
     let programs = if kind.is_mariadb() {
-        // The package of MariaDB's server has no such program; that of its test runner does.
-        fetch::test_runner(kind)?
-            .context("no test runner")?
-            .join("usr/bin")
+        fetch::mariadb_extras(kind)?.join("usr/bin")
     } else {
         fetch::server(kind)?.basedir.join("bin")
     };
