@@ -219,6 +219,26 @@ fn an_execute_has_the_shape_of_its_prepare_until_that_is_closed() {
     assert_eq!(reader.prepared.len(), MOST_PREPARED);
 }
 
+#[test]
+fn a_statement_that_was_prepared_unseen_has_its_shape_from_its_second_execute() {
+    let (mut reader, scope) = (Reader::default(), Scope::default());
+    let execute = command(0x17, 7_u32.to_le_bytes());
+    assert!(
+        reader
+            .read(&execute, scope, &mut Scratch::default())
+            .is_none()
+    );
+    assert_eq!(reader.sought(), Sought::Text(7));
+    reader.note_reply(
+        None,
+        || Some(b"SELECT a FROM t WHERE b = ?"[..].into()),
+        scope,
+    );
+    let reading = reader.read(&execute, scope, &mut Scratch::default());
+    assert_eq!(reading.unwrap().shape, shape("SELECT a FROM t WHERE b = 1"));
+    assert_eq!(reader.sought(), Sought::Nothing);
+}
+
 /// Bytes that are likely to reach the corners.
 fn sql_like() -> impl Strategy<Value = Vec<u8>> {
     let pieces = "( ) , ? ' \" ` \\ /* */ /*! -- - # ; 1 1e 0x a null \n \0 \u{1}".split(' ');

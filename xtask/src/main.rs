@@ -21,7 +21,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the plugin into a loaded scratch server, and compare before and after
+    /// Install the plugin into a drowning scratch server, then name the bad query and cap it
     Demo(demo::Options),
     /// Compare Sluice with a thread per connection and with the server's own pool
     Bench(Box<bench::Args>),

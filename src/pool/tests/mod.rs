@@ -12,6 +12,8 @@ mod limits;
 #[cfg(loom)]
 mod models;
 #[cfg(not(loom))]
+mod moving;
+#[cfg(not(loom))]
 mod random;
 #[cfg(not(loom))]
 mod rig;

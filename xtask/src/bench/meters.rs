@@ -53,3 +53,20 @@ pub fn with_peak<T>(
         Ok((outcome?, watcher.join().expect("counting does not panic")?))
     })
 }
+
+/// Runs `work`, and `step` beside it after a delay.
+pub fn interrupted<T>(
+    delay: Duration,
+    step: impl FnOnce() -> Result<()> + Send,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let stepper = scope.spawn(move || {
+            thread::sleep(delay);
+            step()
+        });
+        let outcome = work();
+        stepper.join().expect("the step does not panic")?;
+        outcome
+    })
+}

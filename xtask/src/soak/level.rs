@@ -18,7 +18,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Waits until the pool has no connection, and only its monitor and a thread for each group.
+    /// Waits until the pool has no connection, and only its monitor, its census and a thread for each group.
     pub fn at_rest(server: &Server) -> Result<Self> {
         server.wait_for_status("Threadpool_connections", 0)?;
         // The harness keeps a connection to the admin port, which only MySQL counts.
@@ -35,7 +35,7 @@ impl Usage {
         }
         wait_until("the pool's spare threads have exited", || {
             let groups = server.status("Threadpool_groups")?;
-            Ok(server.thread_count_named("sluice")? as u64 <= groups + 1)
+            Ok(server.thread_count_named("sluice")? as u64 <= groups + 2)
         })?;
         let status = fs::read_to_string(format!("/proc/{}/status", server.pid()))?;
         let mut words = status.split_whitespace().skip_while(|&it| it != "RssAnon:");

@@ -1,13 +1,14 @@
 //! `cargo xtask soak`: money transfers amid everything that may happen to a pool.
 //!
-//! A soak is a series of rounds. The first few end in `kill -9`. The rest run on one server process
-//! and end with all clients leaving, so that what it holds at rest can be compared over time.
+//! A soak is a series of rounds. The first few end in `kill -9` or a shutdown. The rest run on one
+//! server process and end with all clients leaving, so that what it holds at rest can be compared.
 
 mod analyst;
 mod bank;
 mod killer;
 mod level;
 mod operator;
+mod replica;
 mod round;
 mod teller;
 mod vandal;
@@ -16,12 +17,14 @@ use std::{thread, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use sluice_harness::{Load, Server, ServerKind, take_error_logs, wait_until};
+use sluice_clients::Replication;
+use sluice_harness::{Load, Server, ServerBuilder, ServerKind, take_error_logs, wait_until};
 
 use crate::{error_log, selection::Selection};
 use bank::Ledger;
 use level::Usage;
 use operator::Variables;
+use replica::Replica;
 use round::{Ending, Round, Tally};
 
 const TELLERS: u32 = 32;
@@ -103,18 +106,22 @@ fn soak(kind: ServerKind, plan: Plan) -> Result<()> {
     let total = Duration::from_secs(plan.seconds.into());
     let crashes = (plan.seconds / 150).max(1);
     for _ in 0..crashes {
-        soak.round(total / 5 / crashes, Ending::Crash)?;
-        soak.recover()?;
-        soak.ledger.audit(&soak.server).context("after kill -9")?;
+        for ending in [Ending::Crash, Ending::Shutdown] {
+            soak.round(total / 10 / crashes, ending)?;
+            soak.recover(ending)?;
+            (soak.ledger.audit(&soak.server)).with_context(|| format!("after a {ending:?}"))?;
+        }
     }
 
+    soak.replica.follow()?;
+    soak.audit()?;
     let start = Usage::at_rest(&soak.server)?;
     let mut history = Vec::new();
     let rounds = (plan.seconds / 20).clamp(2, 16);
     for number in 1..=rounds {
         soak.round(total * 4 / 5 / rounds, Ending::Leave)?;
+        let commits = soak.audit()?;
         let usage = Usage::at_rest(&soak.server)?;
-        let commits = soak.ledger.audit(&soak.server)?;
         eprintln!("{kind:13} round {number:2} of {rounds}: {commits} commits; at rest {usage}");
         usage.wait_for_sockets_of(&start, &soak.server)?;
         history.push(usage);
@@ -127,6 +134,7 @@ fn soak(kind: ServerKind, plan: Plan) -> Result<()> {
 
 struct Soak {
     server: Server,
+    replica: Replica,
     ledger: Ledger,
     variables: Variables,
     tally: Tally,
@@ -136,7 +144,9 @@ struct Soak {
 
 impl Soak {
     fn start(kind: ServerKind, plan: Plan) -> Result<Self> {
-        let server = Server::builder(kind)
+        let mariadb = kind.is_mariadb();
+        let server = (Replication { mariadb }.primary_options().into_iter())
+            .fold(Server::builder(kind), ServerBuilder::arg)
             .load(Load::Live)
             .tls()
             .option("max_connections", 500)
@@ -156,6 +166,7 @@ impl Soak {
         Ok(Self {
             ledger: Ledger::open(&server)?,
             variables: Variables::find(&server)?,
+            replica: Replica::of(&server)?,
             server,
             tally: Tally::default(),
             random: Rng::with_seed(plan.seed),
@@ -164,6 +175,7 @@ impl Soak {
     }
 
     fn round(&mut self, length: Duration, ending: Ending) -> Result<()> {
+        self.replica.follow()?;
         let beat = Duration::from_secs(TELLERS.into()) / self.rate;
         let round = Round::new(&self.server, &self.tally, beat);
         let (ledger, variables) = (&self.ledger, &self.variables);
@@ -192,8 +204,24 @@ impl Soak {
         format!("the pool's status is {status:?}")
     }
 
-    fn recover(&mut self) -> Result<()> {
+    /// Returns the number of commits.
+    fn audit(&self) -> Result<usize> {
+        // A COMMIT whose client was killed may still be under way.
+        wait_until("the clients have gone", || {
+            let clients = "SELECT COUNT(*) FROM information_schema.PROCESSLIST \
+                 WHERE db = 'test' AND id <> CONNECTION_ID()";
+            Ok(self.server.value::<u32>(clients)? == 0)
+        })?;
+        let commits = self.ledger.audit(&self.server)?;
+        (self.replica).audit_and_leave(&self.server, &self.ledger, commits)?;
+        Ok(commits)
+    }
+
+    fn recover(&mut self, ending: Ending) -> Result<()> {
         let server = &mut self.server;
+        if ending == Ending::Shutdown {
+            server.wait_for_exit()?;
+        }
         wait_until("the server is gone", || Ok(server.exit_status()?.is_some()))?;
         server.start_again()?;
         if server.status_text("Threadpool_serving")?.is_none() {
@@ -206,6 +234,8 @@ impl Soak {
         let requests = self.server.status("Threadpool_requests")?;
         ensure!(requests > 0, "the pool served nothing");
         ensure!(self.ledger.audit(&self.server)? > 0, "nothing committed");
+        let adopted = self.server.status("Threadpool_adopted")?;
+        self.replica.shutdown()?;
         self.server.uninstall_plugin()?;
         wait_until("the pool's threads are gone", || {
             Ok(self.server.thread_count_named("sluice")? == 0)
@@ -217,7 +247,7 @@ impl Soak {
         }
         let (tally, variables) = (self.tally, self.variables.coverage());
         Ok(format!(
-            "{tally}{requests:9} requests in the pool since the last crash\n{variables}\n"
+            "{tally}{requests:9} requests and {adopted} adoptions by the last release since the last start\n{variables}\n"
         ))
     }
 }

@@ -1,4 +1,4 @@
-//! Changes every variable that the server lists, and now and then uninstalls the plugin.
+//! Changes every variable that the server lists, and now and then changes the release.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -16,7 +16,15 @@ pub const UNKNOWN_VARIABLE: u16 = 1193;
 const WRONG_VALUE_OR_TYPE: [u16; 2] = [1231, 1232];
 const READ_ONLY: u16 = 1238;
 
-const LIMITS: [&str; 3] = ["user_limits", "statement_limits", "queue_timeout"];
+/// These must meet all the rest, so they have every other turn.
+const FAVOURITES: [&str; 4] = [
+    "user_limits",
+    "statement_limits",
+    "queue_timeout",
+    "enabled",
+];
+
+const RELEASES: [&str; 2] = [env!("CARGO_PKG_VERSION"), "9.0.2"];
 
 /// So few stay changed that the pool is mostly enabled.
 const MOST_CHANGED: usize = 4;
@@ -135,13 +143,15 @@ impl Variables {
                 continue;
             }
             beats_to_reinstall -= 1;
-            // The limits have every other turn, since they must meet all the rest.
-            let limits = (0..self.all.len())
-                .filter(|&it| LIMITS.iter().any(|end| self.all[it].name.ends_with(end)));
-            let limit = random
-                .choice(Vec::from_iter(limits))
+            let favourites = (0..self.all.len()).filter(|&it| {
+                FAVOURITES
+                    .iter()
+                    .any(|end| self.all[it].name.ends_with(end))
+            });
+            let favourite = random
+                .choice(Vec::from_iter(favourites))
                 .filter(|_| random.bool());
-            let place = limit.unwrap_or_else(|| self.next_turn(random));
+            let place = favourite.unwrap_or_else(|| self.next_turn(random));
             if self.all[place].change(server, random)? {
                 changed.push_front(&self.all[place]);
                 lock(&self.ever_changed).insert(place);
@@ -162,15 +172,25 @@ impl Variables {
 }
 
 fn reinstall(round: &Round<'_>, random: &mut Rng) -> Result<()> {
-    round.server.uninstall_plugin()?;
+    let (server, release) = (round.server, RELEASES[random.usize(..RELEASES.len())]);
+    let is_change = server.running_release()? != release;
+    server.put_in_place(server.release_file(release)?)?;
+    server.uninstall_plugin()?;
     for _ in 0..random.u32(..4) {
         round.amid_next_beat(random);
     }
     // The server puts off an UNINSTALL until no statement uses one of the plugin's variables.
-    wait_until("INSTALL succeeds", || match round.server.install_plugin() {
+    wait_until("INSTALL succeeds", || match server.install_plugin() {
         Err(error) if code(&error).is_some_and(|code| PLUGIN_EXISTS.contains(&code)) => Ok(false),
         outcome => outcome.map(|()| true),
     })?;
-    round.tally.add("UNINSTALL and INSTALL");
+    ensure!(
+        server.running_release()? == release,
+        "{release} does not run"
+    );
+    round.tally.add(match is_change {
+        true => "upgrades and rollbacks",
+        false => "UNINSTALL and INSTALL of one release",
+    });
     Ok(())
 }

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use sluice_clients::{Endpoint, Transport};
 use sluice_harness::Server;
 
@@ -23,10 +23,11 @@ pub type Actor<'a> = (
     Box<dyn FnOnce(&Round<'_>, &mut Rng) -> Result<()> + Send + 'a>,
 );
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
     Leave,
     Crash,
+    Shutdown,
 }
 
 pub struct Round<'a> {
@@ -40,7 +41,7 @@ pub struct Round<'a> {
     beat: Duration,
     start: Instant,
     is_over: AtomicBool,
-    is_crashing: AtomicBool,
+    is_server_ending: AtomicBool,
 }
 
 impl<'a> Round<'a> {
@@ -54,7 +55,7 @@ impl<'a> Round<'a> {
             beat,
             start: Instant::now(),
             is_over: AtomicBool::new(false),
-            is_crashing: AtomicBool::new(false),
+            is_server_ending: AtomicBool::new(false),
         }
     }
 
@@ -92,25 +93,28 @@ impl<'a> Round<'a> {
                 let (mut random, check) = (random.fork(), &check);
                 scope.spawn(move || {
                     let outcome = act(self, &mut random);
-                    if !self.is_crashing.load(SeqCst) {
+                    if !self.is_server_ending.load(SeqCst) {
                         check(outcome.context(name));
                     }
                 });
             }
             while self.amid_next_beat(random) && self.start.elapsed() < length {}
-            if ending == Ending::Crash && !self.is_over.load(SeqCst) {
-                check(self.crash());
+            if ending != Ending::Leave && !self.is_over.load(SeqCst) {
+                check(self.end_server(ending));
             }
             self.is_over.store(true, SeqCst);
         });
         lock(&first_failure).take().map_or(Ok(()), Err)
     }
 
-    fn crash(&self) -> Result<()> {
-        self.is_crashing.store(true, SeqCst);
-        self.tally.add("kill -9");
-        let pid = Pid::from_raw(self.server.pid() as i32).context("the server has no id")?;
-        Ok(kill_process(pid, Signal::KILL)?)
+    fn end_server(&self, ending: Ending) -> Result<()> {
+        self.is_server_ending.store(true, SeqCst);
+        let (event, signal) = match ending {
+            Ending::Crash => ("kill -9", Signal::KILL),
+            _ => ("shutdowns under load", Signal::TERM),
+        };
+        self.tally.add(event);
+        self.server.signal(signal)
     }
 }
 

@@ -56,6 +56,19 @@ impl Script {
         }
     }
 
+    /// The same, and then one more statement.
+    pub fn then(
+        self,
+        last: impl Fn(Cue<'_>, &mut Statement) -> std::fmt::Result + Send + Sync + 'static,
+    ) -> Self {
+        Self::of_statements(self.steps + 1, move |cue, statement| {
+            match cue.step < self.steps {
+                true => (self.writer)(cue, statement),
+                false => last(cue, statement),
+            }
+        })
+    }
+
     pub fn fixed(statements: &[&str]) -> Self {
         let statements: Vec<String> = statements.iter().map(|&sql| sql.into()).collect();
         Self::new(statements.len(), move |cue, sql| {

@@ -25,6 +25,7 @@ pub const CASES: &[Case] = cases![
     a_socket_closed_as_galera_does_ends_only_its_own_session if mariadb,
 ];
 
+const NEXT_RELEASE: &str = "9.0.2";
 const ROWS: usize = 4;
 const WRITERS_PER_NODE: usize = 8;
 const ROUNDS: u64 = 20;
@@ -170,6 +171,7 @@ fn galera_aborts_idle_and_running_transactions(kind: ServerKind) -> Result<()> {
     };
     let first = start(&ports[0], None)?;
     // Not before: a node that has yet to join refuses INSTALL.
+    let mut early = Client::connect(&endpoint(&first))?;
     first.install_plugin()?;
     // The second loads the plugin at start-up, from the table that it is sent with the rest.
     let second = start(&ports[1], Some(&ports[0][0]))?;
@@ -178,12 +180,27 @@ fn galera_aborts_idle_and_running_transactions(kind: ServerKind) -> Result<()> {
 
     assert!(is_serving(&second)?);
     // Galera repeats both statements on every node.
+    for node in [&first, &second] {
+        node.put_in_place(node.release_file(NEXT_RELEASE)?)?;
+    }
+    early.execute("BEGIN")?;
+    early.execute(&increment(0))?;
+    assert_eq!(first.status("Threadpool_adopted")?, 1);
     first.uninstall_plugin()?;
     wait_until("it is gone from both", || Ok(!is_serving(&second)?))?;
     second.install_plugin()?;
     wait_until("it is back on both", || is_serving(&first))?;
+    for node in [&first, &second] {
+        assert_eq!(node.running_release()?, NEXT_RELEASE);
+    }
+    // A transaction that has moved twice is aborted like any other.
+    first.wait_for_status("Threadpool_adopted", 1)?;
+    second.execute(&increment(0))?;
+    wait_until_all_have(&[&first], 1)?;
+    assert_eq!(early.query("COMMIT")?.error_code(), Some(codes::DEADLOCK));
+    early.quit()?;
 
-    let mut sum = 0;
+    let mut sum = 1;
     for (here, there) in [(&first, &second), (&second, &first)] {
         let (mut victim, mut winner) = (pooled_client(here)?, pooled_client(there)?);
         for is_running in [false, true] {

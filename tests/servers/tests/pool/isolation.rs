@@ -21,6 +21,7 @@ pub const CASES: &[Case] = cases![
     tls_errors_stay_with_their_sessions,
     one_sessions_errno_does_not_explain_anothers_hang_up,
     a_resource_group_follows_its_session if mysql_with_two_cpus,
+    a_resource_group_outlasts_adoption_and_an_upgrade if mysql_with_two_cpus,
     another_session_can_bind_alter_and_drop_a_resource_group if mysql_with_two_cpus,
     a_priority_that_cannot_be_raised_again_reaches_no_other_session if mysql,
 ];
@@ -236,6 +237,32 @@ fn a_resource_group_follows_its_session(kind: ServerKind) -> Result<()> {
         bound.execute("SET RESOURCE GROUP two")?;
         bound.quit_and_wait()?;
         groups.wait_until_no_thread_is_bound(server)
+    })
+}
+
+fn a_resource_group_outlasts_adoption_and_an_upgrade(kind: ServerKind) -> Result<()> {
+    with_server(one_worker(kind), |server| {
+        let groups = Groups::create(server)?;
+        server.set_global("thread_pool_enabled", "OFF")?;
+        let mut bound = Client::connect(&endpoint(server))?;
+        let mut other = Client::connect(&endpoint(server))?;
+        bound.execute("SET RESOURCE GROUP one")?;
+        server.set_global("thread_pool_enabled", "ON")?;
+        for is_upgraded in [false, true] {
+            if is_upgraded {
+                server.switch_to_release("9.0.2")?;
+            }
+            wait_until("both have moved", || {
+                bound.ping().and(other.ping())?;
+                Ok(server.status("Threadpool_adopted")? == 2)
+            })?;
+            groups.wait_until_no_thread_is_bound(server)?;
+            assert_eq!(placement_of(server, &mut bound, "")?, groups.first);
+            assert_eq!(placement_of(server, &mut other, "")?, groups.usual);
+        }
+        bound.execute(&groups.alter)?;
+        assert_eq!(placement_of(server, &mut bound, "")?, groups.last);
+        Ok(())
     })
 }
 

@@ -53,6 +53,8 @@ pub enum Case {
     ByValue,
     /// shared, with a new alias in every statement
     UniqueText,
+    /// shared, from 2 to 5 s after Sluice is installed amid it
+    LiveInstall,
     /// shared, on compressed connections
     Compressed,
     /// Bystanders amid 192 connections that scan with autocommit=0

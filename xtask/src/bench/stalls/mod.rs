@@ -58,6 +58,7 @@ fn method(case: Case) -> Method {
         | Case::SharedTxnTls
         | Case::ByValue
         | Case::UniqueText
+        | Case::LiveInstall
         | Case::Compressed => InTurns(shared::measure),
         Case::AutocommitOff => InTurns(bystanders::autocommit_off),
         Case::LowUser => InTurns(bystanders::low_user),

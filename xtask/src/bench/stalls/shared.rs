@@ -12,9 +12,9 @@ use super::{
     Case,
     figures::{Figure, Reading},
     statements::{LARGE_TABLE, POINT_SELECT, SCAN, write_point_select, write_range_select},
-    turn::Turn,
+    turn::{ONSET, Turn},
 };
-use crate::bench::display::milliseconds;
+use crate::bench::{display::milliseconds, meters::interrupted};
 
 const CONNECTIONS: usize = 128;
 const THINK: Duration = Duration::from_micros(500);
@@ -30,16 +30,29 @@ pub fn measure(turn: &Turn<'_>) -> Result<Vec<Reading>> {
         transport,
         ..turn.account("app")?
     };
+    let server = &turn.stage.server;
+    let installs = turn.case == Case::LiveInstall && turn.stage.contender.is_sluice();
+    if installs {
+        server.uninstall_plugin_and_wait()?;
+    }
     let mut load = Load::connect(&endpoint, CONNECTIONS)?;
     if matches!(turn.case, Case::SharedPrepared | Case::SharedTxnPrepared) {
         load.prepare(POINT_SELECT)?;
         load.prepare(SCAN)?;
     }
-    let plan = Plan {
-        warm_up: turn.options.warm_up,
-        ..Plan::closed(turn.options.window)
+    let (warm_up, window) = match turn.case {
+        Case::LiveInstall => (ONSET + Duration::from_secs(2), Duration::from_secs(3)),
+        _ => (turn.options.warm_up, turn.options.window),
     };
-    let report = load.run(&script(turn.case), plan)?;
+    let plan = Plan {
+        warm_up,
+        ..Plan::closed(window)
+    };
+    let mut run = || load.run(&script(turn.case), plan);
+    let report = match installs {
+        true => interrupted(ONSET, || server.install_plugin(), run)?,
+        false => run()?,
+    };
     ensure!(
         report.errors.is_empty(),
         "statements failed: {:?}",

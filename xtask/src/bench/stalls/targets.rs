@@ -85,6 +85,9 @@ fn shared_targets() -> Vec<Target> {
         ));
         targets.push((case, Figure::ScansPerSecond, Bound::ShareOfBetterPeer(0.9)));
     }
+    let (factor, floor) = (1.0, 0.0);
+    let below_bare = Bound::TimesThreads { factor, floor };
+    targets.push((Case::LiveInstall, Figure::ShortP99, below_bare));
     // Here a statement's text does not tell its cost, or may not be readable.
     for case in [Case::ByValue, Case::UniqueText, Case::Compressed] {
         targets.push((
