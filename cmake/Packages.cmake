@@ -1,5 +1,5 @@
-# The .deb, the .rpm and the .tar.gz. None holds a script or a file that a server
-# reads by itself, so none restarts a server or turns the plugin on.
+# The .deb, the .rpm and the .tar.gz. None holds a script or a file that a
+# server reads by itself, so none restarts a server or turns the plugin on.
 
 set(SLUICE_NOTICES "" CACHE FILEPATH
     "The licences of the crates in the programs, to go with the manual")
