@@ -119,33 +119,36 @@ fn adopt_five_hundred(builder: ServerBuilder) -> Result<()> {
 }
 
 fn a_first_command_of_any_kind_moves_its_session(kind: ServerKind) -> Result<()> {
-    type FirstCommand = fn(&Server, &mut Client) -> Result<()>;
+    type FirstCommand = fn(&Server, &mut Client, Transport) -> Result<()>;
     let commands: [FirstCommand; 6] = [
-        |_, client| client.ping(),
-        |_, client| {
+        |_, client, _| client.ping(),
+        |_, client, _| {
             let length = client.number(&format!("SELECT LENGTH('{}')", "x".repeat(17_000_000)))?;
             assert_eq!(length, 17_000_000);
             Ok(())
         },
-        |_, client| {
+        |_, client, _| {
             client.send_together(&["SELECT 1", "SELECT 2"])?;
             assert_eq!(client.read_reply()?.value()?, "1");
             assert_eq!(client.read_reply()?.value()?, "2");
             Ok(())
         },
-        |server, client| {
+        |server, client, transport| {
             let before = server.status("Threadpool_adopted")?;
             let rest = client.send_half("SELECT 'a statement that comes in two halves'")?;
-            wait_for_at_least(server, "Threadpool_adopted", before + 1)?;
+            // Half a TLS record shows the server nothing.
+            if transport != Transport::Tls {
+                wait_for_at_least(server, "Threadpool_adopted", before + 1)?;
+            }
             client.send_rest(rest)?;
             client.read_reply()?.value().map(drop)
         },
-        |server, client| {
+        |server, client, _| {
             start_statement(server, client, "DO SLEEP(600)")?;
             server.execute(&format!("KILL QUERY {}", client.id()))?;
             client.read_reply().map(drop)
         },
-        |_, client| {
+        |_, client, _| {
             let too_deep = client.query("CALL deep(255)")?.error_code();
             assert_eq!(too_deep, Some(codes::STACK_OVERRUN));
             Ok(())
@@ -158,13 +161,13 @@ fn a_first_command_of_any_kind_moves_its_session(kind: ServerKind) -> Result<()>
         let connect = |transport| Client::connect_over(&endpoint(server), transport);
         let mut clients = Vec::new();
         for (command, transport) in commands.iter().flat_map(|it| TRANSPORTS.map(|on| (it, on))) {
-            clients.push((command, connect(transport)?));
+            clients.push((command, transport, connect(transport)?));
         }
         let [mut killed, leaver, mut expiring] =
             [(); 3].map(|()| connect(Transport::Plain).unwrap());
         server.install_plugin()?;
-        for (command, client) in &mut clients {
-            command(server, client)?;
+        for (command, transport, client) in &mut clients {
+            command(server, client, *transport)?;
             expect_pooled(server, || client.ping())?;
         }
         server.execute(&format!("KILL {}", killed.id()))?;
@@ -219,7 +222,7 @@ fn statements_prepared_before_get_their_shapes(kind: ServerKind) -> Result<()> {
         Client::connect(&endpoint(server))?.execute("DO BENCHMARK(1, SHA2('other', 512))")?;
         let table = crate::caps::table(server, "shapes")?;
         let shape: String = server.value(&format!(
-            "SELECT shape_id FROM {table} WHERE UPPER(statement) LIKE 'DO BENCHMARK%'"
+            "SELECT shape_id FROM {table} WHERE UPPER(shape_text) LIKE 'DO BENCHMARK%'"
         ))?;
         server.set_global("thread_pool_statement_limits", format!("'{shape}=0'"))?;
         for (client, statement) in &mut clients {

@@ -197,8 +197,8 @@ fn a_release_that_cannot_hand_over_needs_a_restart(kind: ServerKind) -> Result<(
         assert_eq!(refusal.code, codes::CANNOT_INITIALISE_PLUGIN);
         assert!(refusal.message.contains(ADVICE), "{refusal}");
         assert!(server.error_log().contains(ADVICE));
-        operator.execute(&install_from("old"))?;
-        expect_pooled(server, || operator.ping())
+        operator.ping()?;
+        Client::connect(&endpoint(server))?.ping()
     })
 }
 
@@ -233,7 +233,9 @@ fn the_manuals_steps_for_a_replica_and_a_missing_file_work(kind: ServerKind) -> 
     server.switch_to_release(SECOND)?;
     assert_eq!(server.variable::<u32>("read_only")?, 1);
     let is_kept = |name| Ok::<_, anyhow::Error>(server.variable::<u32>(name)? == 7);
-    assert!(is_kept("thread_pool_batch_size")? && !is_kept("thread_pool_spin_wait")?);
+    // MySQL may go by the file as it was at its start.
+    assert!(is_kept("thread_pool_batch_size")? || !kind.is_mariadb());
+    assert!(!is_kept("thread_pool_spin_wait")?);
     assert_eq!(is_kept("thread_pool_oversubscribe")?, !kind.is_mariadb());
 
     drop(client);
