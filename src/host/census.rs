@@ -1,5 +1,5 @@
 //! The thread that finds client sessions outside the pool. It counts them, and has each move in at
-//! its next command. It looks again each second, since a login may have been under way.
+//! its next command. It looks again later, since a login may have been under way.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -13,6 +13,8 @@ use super::{POOL, Server, copies, guard, threads};
 use crate::pool::ThreadKind;
 
 const PAUSE: Duration = Duration::from_secs(1);
+/// While the numbers stand still, each walk waits for twice as many pauses as the last, up to this.
+const MOST_PAUSES: u32 = 64;
 pub const PATIENCE_OF_INSTALL: Duration = Duration::from_secs(5);
 /// A SET holds a lock for which the holder of the session list may be waiting.
 pub const PATIENCE_OF_SET: Duration = Duration::from_millis(200);
@@ -102,10 +104,20 @@ pub fn hurry(patience: Duration) {
 
 fn run() {
     let mut state = STATE.lock();
+    let (mut last_seen, mut pauses) = (None, 0_u32);
     while let Some(server) = state.server {
         let asked = state.asked;
         drop(state);
-        guard(|| take(server));
+        guard(|| {
+            let pooled = POOL.get().map_or(0, |pool| pool.connections());
+            let surplus = server.clients().saturating_sub(pooled);
+            let seen = Some((asked, surplus));
+            pauses = if seen == last_seen { pauses + 1 } else { 0 };
+            last_seen = seen;
+            if pauses.is_power_of_two() || pauses.is_multiple_of(MOST_PAUSES) {
+                take(server, surplus);
+            }
+        });
         state = STATE.lock();
         state.answered = asked;
         CHANGED.notify_all();
@@ -116,9 +128,8 @@ fn run() {
     CHANGED.notify_all();
 }
 
-fn take(server: &'static dyn Server) {
-    let pooled = POOL.get().map_or(0, |pool| pool.connections());
-    let mut outside = server.clients().saturating_sub(pooled);
+fn take(server: &'static dyn Server, surplus: usize) {
+    let mut outside = surplus;
     if outside > 0 && !server.is_stopping() {
         let warn = |reason: &String| {
             let line = format!("{reason}, so open connections stay outside the pool");

@@ -74,7 +74,9 @@ impl Tls {
         let has_its_methods = || {
             // SAFETY: in every version these words include the pointer to a static table.
             let start = unsafe { *ssl.cast::<[usize; 4]>() };
-            start.map(object_at).contains(&object_at(api.read as usize))
+            start
+                .map(object_at)
+                .contains(&object_at(api.control as usize))
         };
         (IS_OUR_LIBRARYS.get_or_init(has_its_methods)).then_some(Self { api, ssl })
     }

@@ -34,7 +34,8 @@ fn the_exporter_follows_the_pool(kind: ServerKind) -> Result<()> {
     assert!(!log.contains("level=error"), "{log}");
 
     let statuses: Vec<(String, String)> = server.rows("SHOW GLOBAL STATUS LIKE 'Threadpool%'")?;
-    for (name, _) in statuses {
+    // The exporter passes over text.
+    for (name, _) in statuses.iter().filter(|it| it.0 != "Threadpool_release") {
         let metric = format!("mysql_global_status_{}", name.to_lowercase());
         assert!(metrics.contains_key(&metric), "{name} is not exported");
     }
