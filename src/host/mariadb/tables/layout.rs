@@ -12,10 +12,11 @@ use crate::host::Thd;
 const COLUMN_WORDS: usize = 9;
 const COLUMN_NAME: usize = 3;
 
-/// Words of a `Field`: where its null flag is, its table and its name.
-const FIELD_NULL_FLAGS: usize = 2;
-const FIELD_TABLE: usize = 3;
-const FIELD_NAME: usize = 6;
+/// The word of a `Field` that says where its null flag is. 10.5 has one more before it.
+const FIELD_NULL_FLAGS: [usize; 2] = [2, 3];
+/// Words from there to its table and its name.
+const TO_TABLE: usize = 1;
+const TO_NAME: usize = 4;
 
 /// How far into a structure or a vtable to look; twice as far as on the tested servers.
 const SEARCHED_WORDS: usize = 72;
@@ -71,6 +72,8 @@ pub struct Layout {
     target: usize,
     /// In a `Target`.
     fields: usize,
+    /// In a `Field`.
+    null_flags: usize,
     /// In a field's vtable. The server swaps unused columns for another class, so calls go there.
     store_number: usize,
     store_text: usize,
@@ -86,33 +89,32 @@ impl Layout {
         columns: &[(&str, bool)],
     ) -> Option<Self> {
         let words = |start| (0..SEARCHED_WORDS).map_while(move |index| peek.word(start, index));
-        let are_fields_of = |target, fields| {
+        let are_fields_of = |target, fields, null_flags| {
             let is_column = |index, &(name, is_nullable): &(&str, bool)| {
                 let field = peek.word(fields, index)?;
-                let null_flags = peek.word(field, FIELD_NULL_FLAGS)?;
+                let word = |further| peek.word(field, null_flags + further);
                 Some(
-                    peek.word(field, FIELD_TABLE)? == target
-                        && peek.has_text(peek.word(field, FIELD_NAME)?, name.as_bytes())
-                        && (null_flags != 0) == is_nullable,
+                    word(TO_TABLE)? == target
+                        && peek.has_text(word(TO_NAME)?, name.as_bytes())
+                        && (word(0)? != 0) == is_nullable,
                 )
             };
             let mut columns = columns.iter().enumerate();
             columns.all(|(index, column)| is_column(index, column) == Some(true))
         };
-        let (target, fields) =
-            words(mention as usize)
-                .enumerate()
-                .find_map(|(index, target)| {
-                    Some((
-                        index,
-                        words(target).position(|fields| are_fields_of(target, fields))?,
-                    ))
-                })?;
+        let (target, fields, null_flags) = FIELD_NULL_FLAGS.into_iter().find_map(|null_flags| {
+            let mut targets = words(mention as usize).enumerate();
+            targets.find_map(|(index, target)| {
+                let fields = words(target).position(|it| are_fields_of(target, it, null_flags))?;
+                Some((index, fields, null_flags))
+            })
+        })?;
         // The functions follow an offset and the type information.
         let slot = |vtable, function| words(vtable + 2 * WORD).position(|word| word == function);
         Some(Self {
             target,
             fields,
+            null_flags,
             store_number: slot(api.number_vtable, api.store_number)?,
             store_text: slot(api.text_vtable, api.store_text)?,
         })
@@ -130,7 +132,7 @@ impl Layout {
             for (index, value) in row.iter().enumerate() {
                 let field: Field = word(word(target, self.fields), index);
                 let vtable = word(field, 0);
-                set_not_null(api, field);
+                set_not_null(api, field, self.null_flags);
                 match *value {
                     Value::Null => (api.set_null)(field),
                     Value::Number(number) => {
@@ -157,11 +159,11 @@ unsafe fn word<T: Copy>(structure: *mut c_void, index: usize) -> T {
 /// The server exports only the opposite, which shows us the field's bit.
 ///
 /// # Safety
-/// `field` must belong to a row that the calling thread is writing.
-unsafe fn set_not_null(api: &Api, field: Field) {
+/// `field` must belong to a row that the calling thread is writing, and `null_flags` be as in `Layout`.
+unsafe fn set_not_null(api: &Api, field: Field, null_flags: usize) {
     // SAFETY: the pointer is null, or to a byte of that row.
     unsafe {
-        let flags: *mut u8 = word(field, FIELD_NULL_FLAGS);
+        let flags: *mut u8 = word(field, null_flags);
         if !flags.is_null() {
             let others = flags.replace(0);
             (api.set_null)(field);
