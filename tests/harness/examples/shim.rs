@@ -102,11 +102,16 @@ fn obey(order: &[u8], number: i64) -> Option<i64> {
                 of_server(c"_Z16close_connectionP3THDj")?;
             close(MARKED_SESSION.load(SeqCst), 0);
         },
-        // SAFETY: OpenSSL 3's public functions; a null format means no text.
+        // SAFETY: the public functions of OpenSSL 1.1 or 3; a null format or file means no text.
         b"leave a TLS error" => unsafe {
             const SSL_LIBRARY: c_int = 20;
-            next!(ERR_new() -> ());
-            next!(ERR_set_error(SSL_LIBRARY => c_int, 1 => c_int, null_mut() => Pointer) -> ());
+            type PutError = unsafe extern "C" fn(c_int, c_int, c_int, Pointer, c_int);
+            if let Some(put_error) = of_server::<PutError>(c"ERR_put_error") {
+                put_error(SSL_LIBRARY, 0, 1, null_mut(), 0);
+            } else {
+                next!(ERR_new() -> ());
+                next!(ERR_set_error(SSL_LIBRARY => c_int, 1 => c_int, null_mut() => Pointer) -> ());
+            }
             return obey(b"tell the TLS error", 0);
         },
         // SAFETY: as above.

@@ -1,6 +1,11 @@
 //! Builds the code in `examples/`, which a test's own server loads or runs.
 
-use std::{env, fs, path::Path, path::PathBuf, process::Command};
+use std::{
+    env, fs,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 
@@ -18,7 +23,10 @@ pub fn galera_state_transfer() -> Result<PathBuf> {
 
 fn build(name: &str, crate_type: &str) -> Result<PathBuf> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/{name}.rs"));
-    let dir = cached(name, &fs::read_to_string(&source)?, |dir| {
+    let text = fs::read_to_string(&source)?;
+    // Checkouts that share the cache may differ, and must not remove each other's builds.
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&text);
+    let dir = cached(&format!("{name}-{hash:x}"), &text, |dir| {
         fs::create_dir(dir)?;
         let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
         rustc

@@ -31,9 +31,9 @@ pub fn every_collation_gives_the_plain_answers(kind: ServerKind) -> Result<()> {
 }
 
 fn chosen(server: &Server) -> Result<Vec<(String, String)>> {
-    let name = match server.kind().is_mariadb() {
-        true => "full_collation_name",
-        false => "collation_name",
+    let name = match server.kind() {
+        ServerKind::MariaDb1011 | ServerKind::MariaDb118 => "full_collation_name",
+        _ => "collation_name",
     };
     let all: Vec<(String, String)> = server.rows(&format!(
         "SELECT character_set_name, {name} \

@@ -106,6 +106,9 @@ pub fn random_tables_give_the_plain_answers(kind: ServerKind) -> Result<()> {
                 .cycle()
                 .take(sized(1, 2) * (SPLIT.len() + NOT_SPLIT.len())),
         ) {
+            // That server ignores DESC in a key.
+            let is_ascending = kind == ServerKind::MariaDb105 && shape.1.ends_with("DESC");
+            let way = if is_ascending { "parallel" } else { way };
             let outcome = try_table(server, client, shape, way, &mut Rng::with_seed(seed));
             outcome.with_context(|| format!("with seed {seed}"))?;
         }

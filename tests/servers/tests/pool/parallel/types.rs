@@ -41,8 +41,12 @@ const COLUMNS: &[(&str, &str, &str)] = &[
 
 #[rustfmt::skip]
 const MARIADB_COLUMNS: &[(&str, &str, &str)] = &[
-    ("u", "UUID", "'30313233-3435-1637-8839-616263646566'; '00000000-0000-0000-0000-000000000001'"),
     ("ip6", "INET6", "'::1'; '3031:3233:3435:3637:3839:6162:6364:6566'; '::ffff:1.2.3.4'"),
+];
+
+#[rustfmt::skip]
+const LATER_MARIADB_COLUMNS: &[(&str, &str, &str)] = &[
+    ("u", "UUID", "'30313233-3435-1637-8839-616263646566'; '00000000-0000-0000-0000-000000000001'"),
     ("ip4", "INET4", "'1.2.3.4'; '49.50.51.52'"),
 ];
 
@@ -80,12 +84,11 @@ const REFUSED: &[(&str, &str)] = &[
 
 pub fn every_type_of_column_meets_every_kind_of_value(kind: ServerKind) -> Result<()> {
     with_functions(eager(kind), |_, client| {
-        let own = if kind.is_mariadb() {
-            MARIADB_COLUMNS
-        } else {
-            &[]
+        let columns = match kind {
+            ServerKind::MariaDb105 => [COLUMNS, MARIADB_COLUMNS].concat(),
+            _ if kind.is_mariadb() => [COLUMNS, MARIADB_COLUMNS, LATER_MARIADB_COLUMNS].concat(),
+            _ => COLUMNS.to_vec(),
         };
-        let columns = [COLUMNS, own].concat();
         create(client, &columns)?;
         // The values are the matter here, not the ranges.
         client.execute("SET thread_pool_parallel_read_threads = 1")?;
