@@ -258,7 +258,9 @@ pub fn bad_calls_get_clear_errors_and_text_stays_text(kind: ServerKind) -> Resul
         }
         odd_names_and_values_are_found(server, client)?;
 
-        run_script(server, "install_parallel_read.sql")?;
+        // Only that release cannot run it twice.
+        let again = run_script(server, "install_parallel_read.sql");
+        assert_eq!(again.is_err(), kind == ServerKind::MySql8028, "{again:?}");
         run_script(server, "uninstall_parallel_read.sql")?;
         run_script(server, "uninstall_parallel_read.sql")?;
         expect_error(client, count, UNKNOWN_FUNCTION)?;
