@@ -10,7 +10,7 @@ mod workload;
 
 pub use churn::Churn;
 pub use load::{
-    Background, Cue, Latencies, Load, Pace, Plan, Report, Script, Statement, Visitors,
+    Background, Cue, Fleet, Latencies, Load, Pace, Plan, Report, Script, Statement, Visitors,
     allow_many_sockets,
 };
 pub use replication::Replication;

@@ -31,6 +31,11 @@ enum Other {
     Scale,
     /// Time the parallel read functions against the plain statements
     Scan(scan::Options),
+    /// Make the tables and the chart in docs/ from a run's JSON, and keep that beside them
+    Publish {
+        /// The run.json of `cargo xtask bench`
+        run: std::path::PathBuf,
+    },
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -38,6 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
         Some(Other::Stalls(options)) => stalls::run(options),
         Some(Other::Scale) => scale::run(),
         Some(Other::Scan(options)) => scan::run(options),
+        Some(Other::Publish { run }) => throughput::publish(run),
         None => throughput::run(&args.throughput),
     }
 }

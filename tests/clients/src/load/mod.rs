@@ -3,6 +3,7 @@
 mod alarm;
 mod arrivals;
 mod encoder;
+mod fleet;
 mod plan;
 mod report;
 mod scanner;
@@ -26,6 +27,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::wire::Channel;
 use crate::{Client, Endpoint};
 use encoder::Encoder;
+pub use fleet::Fleet;
 pub use plan::{Pace, Plan};
 pub use report::{Latencies, Report};
 pub use script::{Cue, Script, Statement};
@@ -38,6 +40,8 @@ pub struct Load {
     endpoint: Endpoint,
     poller: OwnedFd,
     channels: Vec<Channel>,
+    /// What scripts are told that the first channel's index is.
+    first_connection: usize,
     encoder: Encoder,
     random: Rng,
 }
@@ -49,6 +53,7 @@ impl Load {
             endpoint: endpoint.clone(),
             poller: epoll::create(CreateFlags::CLOEXEC)?,
             channels: Vec::new(),
+            first_connection: 0,
             encoder: Encoder::default(),
             // Every load draws the same numbers, so that contenders get the same work.
             random: Rng::with_seed(1),

@@ -54,6 +54,8 @@ pub struct Report {
     pub latencies: Latencies,
     /// The same for whole scripts, from when the first statement was due.
     pub script_latencies: Latencies,
+    /// The sum and the count of those, for each connection.
+    pub by_connection: Vec<(Duration, u32)>,
     /// Connections that waited through the whole window and finished nothing.
     pub starved: usize,
     /// How far the caller's meter, usually the server's CPU clock, advanced in the window.
@@ -75,5 +77,50 @@ impl Report {
 
     pub fn error_count(&self) -> u64 {
         self.errors.values().sum()
+    }
+
+    /// The slowest connection's mean time for a script, over the mean of all scripts.
+    pub fn unfairness(&self) -> f64 {
+        let (mut total, mut count, mut slowest) = (Duration::ZERO, 0, Duration::ZERO);
+        for &(time, scripts) in &self.by_connection {
+            (total, count) = (total + time, count + scripts);
+            slowest = slowest.max(time.checked_div(scripts).unwrap_or_default());
+        }
+        (total.checked_div(count)).map_or(0.0, |mean| slowest.div_duration_f64(mean))
+    }
+
+    /// Adds a load that ran beside this one. Its statements count by their rate.
+    pub(super) fn absorb(&mut self, other: Self) {
+        let statements = other.statements_per_second() * self.window.as_secs_f64();
+        self.statements += statements.round() as u64;
+        self.latencies.merge(&other.latencies);
+        self.script_latencies.merge(&other.script_latencies);
+        self.by_connection.extend(other.by_connection);
+        self.starved += other.starved;
+        self.elapsed = self.elapsed.max(other.elapsed);
+        self.scripts += other.scripts;
+        self.long_statements += other.long_statements;
+        for (code, count) in other.errors {
+            *self.errors.entry(code).or_default() += count;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loads_side_by_side_add_their_rates_and_show_the_slowest_connection() {
+        let report = |seconds, scripts| Report {
+            window: Duration::from_secs(seconds),
+            statements: 100,
+            by_connection: vec![(Duration::from_secs(2), scripts), Default::default()],
+            ..Report::default()
+        };
+        let mut both = report(1, 7);
+        both.absorb(report(2, 1));
+        assert_eq!(both.statements_per_second(), 150.0);
+        assert_eq!(both.unfairness(), 4.0);
     }
 }

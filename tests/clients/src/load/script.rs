@@ -64,6 +64,14 @@ impl Script {
         })
     }
 
+    /// The same, from clients that think for this long after every reply.
+    pub fn thinking(self, think: Duration) -> Self {
+        Self::of_statements(self.steps, move |cue, statement| {
+            statement.think = think;
+            (self.writer)(cue, statement)
+        })
+    }
+
     pub fn steps(&self) -> usize {
         self.steps
     }

@@ -88,6 +88,10 @@ impl<'a> Turn<'a> {
             seats: load.channels.iter().map(|_| Seat::default()).collect(),
             idle: (0..load.channels.len()).collect(),
             thinkers: Thinkers::new(&load.poller)?,
+            report: Report {
+                by_connection: vec![Default::default(); load.channels.len()],
+                ..Report::default()
+            },
             load,
             script,
             plan,
@@ -98,7 +102,6 @@ impl<'a> Turn<'a> {
             phase_start: Instant::now(),
             phase_replies: 0,
             meter_start: Duration::ZERO,
-            report: Report::default(),
             statement: Statement::default(),
         })
     }
@@ -230,6 +233,8 @@ impl<'a> Turn<'a> {
                 && !self.seats[index].script_is_long
             {
                 self.report.script_latencies.record(now - due);
+                let (total, count) = &mut self.report.by_connection[index];
+                (*total, *count) = (*total + (now - due), *count + 1);
             }
             if succeeded && next == self.script.steps() {
                 self.report.scripts += 1;
@@ -289,7 +294,7 @@ impl<'a> Turn<'a> {
                 seat.script_due.get_or_insert(due);
                 let cue = Cue {
                     step,
-                    connection: index,
+                    connection: self.load.first_connection + index,
                     random: &mut self.load.random,
                 };
                 self.script.write(cue, statement)?;

@@ -8,12 +8,15 @@ use std::{
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use sluice_clients::{Churn, Client, Endpoint, Load, Plan, Report, Script, Table, Transport};
+use sluice_clients::{
+    Churn, Client, Endpoint, Fleet, Load, Plan, Report, Script, Table, Transport,
+};
 use sluice_harness::{Server, ServerBuilder};
 
 use super::{
     options::Options,
     results::{Cell, Sample},
+    sysbench,
 };
 use crate::bench::{
     contender::{Contender, endpoint},
@@ -24,16 +27,11 @@ use crate::bench::{
 const OPEN_LOOP_SHARE_OF_PEAK: f64 = 0.7;
 /// Enough to saturate the server, and too few to slow any scheduler down.
 const CONNECTIONS_AT_PEAK: usize = 16;
-/// From this many connections up, Sluice is also compared with itself under lighter loads.
-pub const CROWDED: usize = 1024;
-const LIGHTER: [usize; 2] = [CONNECTIONS_AT_PEAK, 256];
-const LONGEST_LIGHTER: Duration = Duration::from_millis(500);
 
 pub struct Entrant {
     pub contender: Contender,
     pub endpoint: Endpoint,
-    load: Load,
-    lighter: Vec<Load>,
+    load: Fleet,
     pub server: Server,
 }
 
@@ -43,6 +41,7 @@ impl Entrant {
         server: ServerBuilder,
         contender: Contender,
         table: Table,
+        load_threads: usize,
     ) -> Result<Self> {
         let server = options.field.start(server, contender)?;
         let mut endpoint = table.create(&endpoint(&server))?;
@@ -53,8 +52,7 @@ impl Entrant {
         Client::connect(&endpoint)?.execute("SELECT SUM(LENGTH(c)) FROM sbtest1")?;
         Ok(Self {
             contender,
-            load: Load::connect(&endpoint, 0)?,
-            lighter: Vec::new(),
+            load: Fleet::new(&endpoint, load_threads)?,
             endpoint,
             server,
         })
@@ -62,32 +60,24 @@ impl Entrant {
 
     /// One statement on every connection, so that no turn pays for the change of workload.
     fn introduce(&mut self, workload: Workload, connections: usize) -> Result<()> {
-        if let Some(script) = workload.script() {
-            self.load.resize(connections)?;
-            self.load.run(&script, Plan::closed(Duration::ZERO))?;
-            wait_until_quiet(&self.server);
-        }
+        let Some(script) = workload.script() else {
+            return self.load.resize(0);
+        };
+        self.load.resize(connections)?;
+        let plan = Plan::closed(Duration::ZERO);
+        self.load.run_metered(&script, plan, &Duration::default)?;
+        wait_until_quiet(&self.server);
         Ok(())
     }
 
-    /// Statements a second with each of the `LIGHTER` counts, on connections of their own.
-    fn lighter_rates(&mut self, script: &Script, plan: Plan) -> Result<Vec<f64>> {
-        if self.lighter.is_empty() {
-            let loads = LIGHTER.map(|count| Load::connect(&self.endpoint, count));
-            self.lighter = loads.into_iter().collect::<Result<_>>()?;
-        }
-        let rates = self.lighter.iter_mut().map(|load| {
-            load.run(script, Plan::closed(Duration::ZERO))?;
-            Ok(load.run(script, plan)?.statements_per_second())
-        });
-        let rates = rates.collect();
-        wait_until_quiet(&self.server);
-        rates
-    }
-
-    fn take_turn(&mut self, workload: Workload, connections: usize, plan: Plan) -> Result<Report> {
+    fn take_turn(
+        &mut self,
+        script: Option<Script>,
+        connections: usize,
+        plan: Plan,
+    ) -> Result<Report> {
         let meter = || cpu_time(&self.server);
-        let report = if let Some(script) = workload.script() {
+        let report = if let Some(script) = script {
             self.load.run_metered(&script, plan, &meter)?
         } else {
             let churn = Churn {
@@ -109,6 +99,7 @@ impl Entrant {
 
 pub struct Arena<'a> {
     options: &'a Options,
+    load_cpus: &'a [usize],
     pub entrants: Vec<Entrant>,
 }
 
@@ -118,10 +109,13 @@ impl<'a> Arena<'a> {
         server: &ServerBuilder,
         contenders: &[Contender],
         table: Table,
+        load_cpus: &'a [usize],
     ) -> Result<Self> {
+        let threads = options.load_threads(load_cpus.len());
         let entrants = thread::scope(|scope| {
-            let enter =
-                |&who| scope.spawn(move || Entrant::enter(options, server.clone(), who, table));
+            let enter = |&who| {
+                scope.spawn(move || Entrant::enter(options, server.clone(), who, table, threads))
+            };
             let starting: Vec<_> = contenders.iter().map(enter).collect();
             starting
                 .into_iter()
@@ -131,7 +125,11 @@ impl<'a> Arena<'a> {
         entrants
             .iter()
             .for_each(|entrant| wait_until_quiet(&entrant.server));
-        Ok(Self { options, entrants })
+        Ok(Self {
+            options,
+            load_cpus,
+            entrants,
+        })
     }
 
     pub fn measure(
@@ -152,9 +150,6 @@ impl<'a> Arena<'a> {
         for entrant in &mut self.entrants {
             entrant.introduce(workload, connections)?;
         }
-        let is_crowded = connections >= CROWDED
-            && Workload::CACHED.contains(&workload)
-            && !self.options.headline;
         let (start, rounds) = (Instant::now(), self.options.most_rounds());
         for round in 1..=rounds {
             for entrant in &mut self.entrants {
@@ -163,25 +158,21 @@ impl<'a> Arena<'a> {
                     entrant.contender
                 );
                 bar.set_message(turn.clone());
-                let report = entrant
-                    .take_turn(workload, connections, plan)
-                    .context(turn)?;
-                let mut sample = Sample::from(report);
-                if let Some(script) = workload.script()
-                    && is_crowded
-                    && entrant.contender.is_sluice()
-                {
-                    // Much shorter turns would see one moment of the machine's drift.
-                    let window = Duration::from_secs_f64(sample.window_s).min(LONGEST_LIGHTER);
-                    let plan = Plan::lap(window, self.options.longest_window);
-                    sample.lighter_per_second = entrant.lighter_rates(&script, plan)?;
-                }
+                let sample = if workload.is_sysbench() {
+                    sysbench::take_turn(entrant, workload, connections, self.load_cpus)
+                } else {
+                    let script = self.options.script(workload);
+                    entrant
+                        .take_turn(script, connections, plan)
+                        .map(Sample::from)
+                };
+                let sample = sample.context(turn)?;
                 samples.entry(entrant.contender).or_default().push(sample);
                 bar.inc(1);
             }
             // Nobody always goes first.
             self.entrants.rotate_left(1);
-            if self.options.is_enough(round, start.elapsed()) {
+            if self.options.is_enough(workload, round, start.elapsed()) {
                 bar.inc(((rounds - round) * self.entrants.len()) as u64);
                 break;
             }

@@ -1,13 +1,16 @@
-//! Throughput and p99 against the number of connections, as SVG, with a panel for each workload.
+//! Figures against the number of connections, as SVG, with a panel for each workload.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
-use clap::ValueEnum;
 use plotters::{coord::Shift, prelude::*};
 
-use super::results::{Series, Summary};
-use crate::bench::{contender::Contender, workload::Workload};
+use super::record::Row;
+use super::results::Series;
+use crate::bench::contender::Contender;
+
+/// Each contender's points, by rising connection count.
+type Curves = BTreeMap<Contender, Vec<(f64, f64)>>;
 
 const PANEL: (u32, u32) = (420, 290);
 const TITLE_HEIGHT: u32 = 30;
@@ -21,10 +24,10 @@ enum Measure {
 
 impl Measure {
     /// The height on the chart. Latencies span decades, so theirs is a logarithm.
-    fn height(self, summary: &Summary) -> f64 {
+    fn height(self, figure: f64) -> f64 {
         match self {
-            Self::Throughput => summary.per_second.median,
-            Self::P99 => summary.p99_ms.median.max(0.001).log10(),
+            Self::Throughput => figure,
+            Self::P99 => figure.max(0.001).log10(),
         }
     }
 
@@ -60,70 +63,102 @@ fn style_of(contender: Contender) -> (&'static str, RGBColor) {
     }
 }
 
-/// Draws the workloads that were run at more than one connection count, if there are any.
-pub fn draw(series: &Series, dir: &Path) -> Result<()> {
-    let has_curve = |workload: &&Workload| {
-        series
-            .cells
-            .iter()
-            .filter(|cell| cell.workload == **workload)
-            .count()
-            > 1
-    };
-    let workloads: Vec<_> = Workload::value_variants()
-        .iter()
-        .filter(has_curve)
-        .collect();
-    if workloads.is_empty() {
-        return Ok(());
-    }
-    let columns = workloads.len().min(2);
-    let rows = workloads.len().div_ceil(columns);
-    let size = (
-        PANEL.0 * columns as u32,
-        PANEL.1 * rows as u32 + TITLE_HEIGHT,
-    );
+pub fn draw_series(series: &Series, dir: &Path) -> Result<()> {
     let Series {
         server, pinning, ..
     } = series;
     for (measure, name, unit) in [
-        (Measure::Throughput, "throughput", "statements a second"),
-        (Measure::P99, "p99", "p99 in ms"),
+        (
+            Measure::Throughput,
+            "throughput",
+            "statements a second; sysbench's transactions",
+        ),
+        (Measure::P99, "p99", "a transaction's p99 in ms"),
     ] {
-        let path = dir.join(format!("{server}-{pinning}-{name}.svg"));
-        let page = SVGBackend::new(&path, size).into_drawing_area();
-        page.fill(&WHITE)?;
-        let body = page.titled(&format!("{server}, {pinning}: {unit}"), (FONT, 20))?;
-        for (index, (panel, &&workload)) in body
-            .split_evenly((rows, columns))
-            .iter()
-            .zip(&workloads)
-            .enumerate()
-        {
-            draw_panel(panel, series, workload, measure, index == 0)?;
+        let mut panels = BTreeMap::<_, Curves>::new();
+        for cell in &series.cells {
+            let curves = panels.entry(cell.workload.to_string()).or_default();
+            for (&who, summary) in &cell.contenders {
+                let figure = match measure {
+                    Measure::Throughput => summary.per_second,
+                    Measure::P99 => summary.transaction_p99_ms,
+                };
+                let point = (cell.connections as f64, measure.height(figure.median));
+                curves.entry(who).or_default().push(point);
+            }
         }
-        page.present()?;
+        let path = dir.join(format!("{server}-{pinning}-{name}.svg"));
+        draw(
+            &path,
+            &format!("{server}, {pinning}: {unit}"),
+            panels,
+            measure,
+        )?;
     }
     Ok(())
 }
 
+/// The chart in the README.
+pub fn draw_curve(rows: &[Row], path: &Path) -> Result<()> {
+    let mut panels = BTreeMap::<_, Curves>::new();
+    for row in rows.iter().filter(|row| row.workload.is_sysbench()) {
+        let caption = format!("{}, {}", row.server, row.workload);
+        let curves = panels.entry(caption).or_default();
+        let contenders = [Contender::Threads, Contender::Vendor, Contender::SLUICE];
+        for (who, rate) in contenders.into_iter().zip(row.per_second) {
+            if let Some(rate) = rate {
+                curves
+                    .entry(who)
+                    .or_default()
+                    .push((row.connections as f64, rate));
+            }
+        }
+    }
+    draw(
+        path,
+        "sysbench: transactions a second",
+        panels,
+        Measure::Throughput,
+    )
+}
+
+/// Draws the panels that have more than one connection count, if there are any.
+fn draw(
+    path: &Path,
+    title: &str,
+    mut panels: BTreeMap<String, Curves>,
+    measure: Measure,
+) -> Result<()> {
+    panels.retain(|_, curves| curves.values().any(|points| points.len() > 1));
+    if panels.is_empty() {
+        return Ok(());
+    }
+    let rows = panels.len().div_ceil(2);
+    let size = (PANEL.0 * 2, PANEL.1 * rows as u32 + TITLE_HEIGHT);
+    let page = SVGBackend::new(path, size).into_drawing_area();
+    page.fill(&WHITE)?;
+    let areas = page.titled(title, (FONT, 20))?.split_evenly((rows, 2));
+    for (index, (area, (caption, curves))) in areas.iter().zip(&panels).enumerate() {
+        draw_panel(area, caption, curves, measure, index == 0)?;
+    }
+    Ok(page.present()?)
+}
+
 fn draw_panel(
     panel: &DrawingArea<SVGBackend<'_>, Shift>,
-    series: &Series,
-    workload: Workload,
+    caption: &str,
+    curves: &Curves,
     measure: Measure,
     with_legend: bool,
 ) -> Result<()> {
-    let cells = || series.cells.iter().filter(|cell| cell.workload == workload);
-    let counts: Vec<f64> = cells().map(|cell| cell.connections as f64).collect();
-    let heights = cells()
-        .flat_map(|cell| cell.contenders.values())
-        .map(|summary| measure.height(summary));
+    let first = curves.values().take(1).flatten();
+    let counts: Vec<f64> = first.map(|&(count, _)| count).collect();
+    let heights = curves.values().flatten().map(|&(_, height)| height);
     let across = (counts[0] / 1.3..counts[counts.len() - 1] * 1.3)
         .log_scale()
         .with_key_points(counts);
     let mut chart = ChartBuilder::on(panel)
-        .caption(workload.to_string(), (FONT, 17))
+        .caption(caption, (FONT, 17))
         .margin(10)
         .x_label_area_size(38)
         .y_label_area_size(52)
@@ -138,22 +173,18 @@ fn draw_panel(
         .y_labels(8)
         .y_label_formatter(&|&height| measure.label(height))
         .draw()?;
-    let contenders: BTreeSet<_> = cells().flat_map(|cell| cell.contenders.keys()).collect();
-    for &contender in contenders {
+    for (&contender, points) in curves {
         let (name, colour) = style_of(contender);
         let line = colour.filled().stroke_width(2);
-        let points = series
-            .curve(workload, contender)
-            .map(|(count, summary)| (count as f64, measure.height(summary)));
         chart
-            .draw_series(LineSeries::new(points, line).point_size(3))?
+            .draw_series(LineSeries::new(points.clone(), line).point_size(3))?
             .label(name)
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], line));
     }
     if with_legend {
         chart
             .configure_series_labels()
-            .position(SeriesLabelPosition::LowerRight)
+            .position(SeriesLabelPosition::LowerLeft)
             .label_font((FONT, 14))
             .draw()?;
     }

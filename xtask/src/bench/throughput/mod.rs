@@ -1,8 +1,10 @@
-//! The throughput benchmark: every workload at every connection count, contenders in turns.
+//! The throughput benchmark: the headline, the curve and other cells, with the contenders in turns.
 
 mod arena;
 mod charts;
 mod options;
+mod page;
+mod record;
 mod results;
 mod sysbench;
 mod targets;
@@ -15,11 +17,16 @@ use serde_json::json;
 use sluice_harness::{ServerKind, fetch, process::allowed_cpus, take_error_logs, target_dir};
 
 use super::{
-    contender::roomy_server, display::progress_bar, verdict::print_verdicts, workload::Workload,
+    contender::{Contender, roomy_server},
+    display::progress_bar,
+    verdict::{Verdict, print_verdicts},
+    workload::Workload,
 };
 use arena::Arena;
 pub use options::Options;
 use options::Pinning;
+pub use page::publish;
+use record::Record;
 use results::{Cell, Series};
 
 pub fn run(options: &Options) -> Result<()> {
@@ -40,12 +47,11 @@ pub fn run(options: &Options) -> Result<()> {
             })?;
             report(&series);
             all.push(series);
+            Record::of(&all, options, cpus.len()).save(&out)?;
         }
         if all.len() > 1 {
             println!("\nAll servers, {pinning}");
-            print_verdicts(&all[0].builds(), |build| {
-                vec![targets::judge_together(&all, build)]
-            });
+            print_verdicts(&all[0].builds(), |build| judge(&all, build));
             print_comparison(&all);
         }
     }
@@ -72,7 +78,11 @@ fn measure(
     let contenders = options.field.contenders(kind);
     let (server_cpus, load_cpus) = pinning.divide(cpus)?;
     confine_this_thread(load_cpus)?;
-    let mut server = roomy_server(kind).pin_to_cpus(server_cpus);
+    let mut server = roomy_server(kind)
+        .pin_to_cpus(server_cpus)
+        .own_session()
+        // sysbench prepares ten statements in each of its threads.
+        .option("max_prepared_stmt_count", 100_000);
     if pinning == Pinning::Pinned {
         server = server.option("loose-thread-pool-size", 1);
     }
@@ -93,7 +103,7 @@ fn measure(
             continue;
         };
         bar.set_message("starting the servers and loading data");
-        let mut arena = Arena::open(options, &server, &contenders, first.table())?;
+        let mut arena = Arena::open(options, &server, &contenders, first.table(), load_cpus)?;
         let pids = arena
             .entrants
             .iter()
@@ -133,11 +143,17 @@ fn confine_this_thread(cpus: &[usize]) -> Result<()> {
     sched_setaffinity(None, &set).context("pinning the load")
 }
 
+fn judge(series: &[Series], build: Contender) -> Vec<Verdict> {
+    targets::judge(&record::rows(series, build))
+}
+
 fn report(series: &Series) {
     if !series.cross_checks.is_empty() {
         println!("\n{}", sysbench::comparison(&series.cross_checks));
     }
-    print_verdicts(&series.builds(), |build| targets::judge(series, build));
+    print_verdicts(&series.builds(), |build| {
+        judge(slice::from_ref(series), build)
+    });
     print_comparison(slice::from_ref(series));
 }
 
@@ -148,14 +164,15 @@ fn print_comparison(series: &[Series]) {
 }
 
 fn save(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<()> {
-    let judge = |build| (build, targets::judge(series, build));
+    let judge = |build| (build, judge(slice::from_ref(series), build));
     let verdicts: BTreeMap<_, _> = series.builds().into_iter().map(judge).collect();
     let document = json!({
-        "machine": { "cpus": cpus, "model": cpu_model() },
+        "machine": { "cpus": cpus, "model": record::cpu_model() },
         "method": {
             "most_rounds": options.most_rounds(),
             "window_s": options.window.as_secs_f64(),
             "longest_window_s": options.longest_window.as_secs_f64(),
+            "think_s": options.think.as_secs_f64(),
             "tls": options.tls,
             "libraries": options.field.libraries,
             "server_options": options.field.server_options,
@@ -166,11 +183,5 @@ fn save(options: &Options, series: &Series, cpus: usize, out: &Path) -> Result<(
     });
     let path = out.join(format!("{}-{}.json", series.server, series.pinning));
     fs::write(path, serde_json::to_string_pretty(&document)?)?;
-    charts::draw(series, out)
-}
-
-fn cpu_model() -> Option<String> {
-    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
-    let line = info.lines().find(|line| line.starts_with("model name"))?;
-    Some(line.split_once(':')?.1.trim().to_owned())
+    charts::draw_series(series, out)
 }

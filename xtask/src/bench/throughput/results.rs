@@ -10,11 +10,11 @@ use super::options::Pinning;
 use crate::bench::{
     contender::Contender,
     display::{milliseconds, time},
-    spread::Spread,
+    spread::{Estimate, Spread},
     workload::Workload,
 };
 
-/// One contender's turn.
+/// One contender's turn. What sysbench does not report is zero.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Sample {
     pub per_second: f64,
@@ -23,12 +23,11 @@ pub struct Sample {
     pub p99_ms: f64,
     pub transaction_p99_ms: f64,
     pub worst_ms: f64,
+    /// The slowest connection's mean time for a transaction, over the mean of all.
+    pub unfairness: f64,
     pub starved: usize,
     pub errors: u64,
     pub window_s: f64,
-    /// The same server with fewer connections, straight afterwards; only for Sluice under a crowd.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub lighter_per_second: Vec<f64>,
 }
 
 impl From<Report> for Sample {
@@ -40,10 +39,10 @@ impl From<Report> for Sample {
             p99_ms: milliseconds(report.latencies.p99()),
             transaction_p99_ms: milliseconds(report.script_latencies.p99()),
             worst_ms: milliseconds(report.latencies.worst()),
+            unfairness: report.unfairness(),
             starved: report.starved,
             errors: report.error_count(),
             window_s: report.window.as_secs_f64(),
-            lighter_per_second: Vec::new(),
         }
     }
 }
@@ -57,6 +56,7 @@ pub struct Summary {
     pub p99_ms: Spread,
     pub transaction_p99_ms: Spread,
     pub worst_ms: Spread,
+    pub unfairness: Spread,
     pub starved: Spread,
     pub rounds: Vec<Sample>,
 }
@@ -71,6 +71,7 @@ impl From<Vec<Sample>> for Summary {
             p99_ms: spread(|sample| sample.p99_ms),
             transaction_p99_ms: spread(|sample| sample.transaction_p99_ms),
             worst_ms: spread(|sample| sample.worst_ms),
+            unfairness: spread(|sample| sample.unfairness),
             starved: spread(|sample| sample.starved as f64),
             rounds,
         }
@@ -85,7 +86,7 @@ pub struct Cell {
     /// The peer with the higher median throughput.
     pub better_peer: Option<Contender>,
     /// Each build's throughput over that peer's.
-    pub ratios: BTreeMap<Contender, Spread>,
+    pub ratios: BTreeMap<Contender, Estimate>,
 }
 
 impl Cell {
@@ -121,27 +122,22 @@ impl Cell {
             .filter(|who| who.is_sluice())
     }
 
-    /// One's throughput over the other's, round by round, so that slow drift cancels out.
-    pub fn ratio(&self, one: Contender, other: Contender) -> Option<Spread> {
-        let [ours, theirs] = [one, other].map(|who| self.contenders.get(&who));
-        let pairs = ours?.rounds.iter().zip(&theirs?.rounds);
-        Some(Spread::of(
-            pairs.map(|(ours, theirs)| ours.per_second / theirs.per_second),
-        ))
+    pub fn ratio(&self, one: Contender, other: Contender) -> Option<Estimate> {
+        self.compare(one, other, |sample| sample.per_second)
     }
 
-    /// A build's throughput over its own under the best of the lighter loads, round by round.
-    pub fn share_of_own_best(&self, build: Contender) -> Option<f64> {
-        let rounds = &self.contenders.get(&build)?.rounds;
-        let share_of = |load| {
-            let shares = rounds
-                .iter()
-                .map(|it| it.per_second / it.lighter_per_second[load]);
-            Spread::of(shares).median
-        };
-        (0..rounds[0].lighter_per_second.len())
-            .map(share_of)
-            .reduce(f64::min)
+    /// One's figure over the other's, round by round, so that slow drift cancels out.
+    pub fn compare(
+        &self,
+        one: Contender,
+        other: Contender,
+        figure: fn(&Sample) -> f64,
+    ) -> Option<Estimate> {
+        let [ours, theirs] = [one, other].map(|who| self.contenders.get(&who));
+        let pairs = ours?.rounds.iter().zip(&theirs?.rounds);
+        let ratios = pairs.map(|(ours, theirs)| figure(ours) / figure(theirs));
+        let ratios: Vec<_> = ratios.filter(|ratio| ratio.is_finite()).collect();
+        (!ratios.is_empty()).then(|| Estimate::of(ratios))
     }
 
     pub fn name(&self) -> String {
@@ -161,7 +157,7 @@ impl Cell {
             "worst",
             "starved",
             "errors",
-            "ratio (spread)",
+            "ratio (noise)",
         ];
         row(titles.map(String::from))
     }
@@ -183,9 +179,17 @@ fn row(
     ]: [String; 11],
 ) -> String {
     let line = format!(
-        "{cell:20} {who:7} {rate:>22} {cpu:>9} {p50:>8} {p99:>8} {transaction_p99:>8} {worst:>8} {starved:>7} {errors:>6}  {ratio}"
+        "{cell:23} {who:7} {rate:>22} {cpu:>9} {p50:>8} {p99:>8} {transaction_p99:>8} {worst:>8} {starved:>7} {errors:>6}  {ratio}"
     );
     line.trim_end().to_owned()
+}
+
+fn known(figure: f64, show: fn(f64) -> String) -> String {
+    if figure > 0.0 {
+        show(figure)
+    } else {
+        "-".into()
+    }
 }
 
 impl fmt::Display for Cell {
@@ -203,9 +207,11 @@ impl fmt::Display for Cell {
                 name.take().unwrap_or_default(),
                 who.to_string(),
                 format!("{:.0}", summary.per_second),
-                format!("{:.1} us", summary.cpu_us_per_statement.median),
-                time(summary.p50_ms.median),
-                time(summary.p99_ms.median),
+                known(summary.cpu_us_per_statement.median, |us| {
+                    format!("{us:.1} us")
+                }),
+                known(summary.p50_ms.median, time),
+                known(summary.p99_ms.median, time),
                 time(summary.transaction_p99_ms.median),
                 time(summary.worst_ms.most),
                 summary.starved.most.to_string(),
@@ -213,15 +219,6 @@ impl fmt::Display for Cell {
                 ratios.join(", "),
             ];
             writeln!(f, "{}", row(columns))?;
-        }
-        for build in self.builds() {
-            if let Some(share) = self.share_of_own_best(build) {
-                writeln!(
-                    f,
-                    "{:20} {build} keeps {share:.2} of its best with fewer connections",
-                    ""
-                )?;
-            }
         }
         Ok(())
     }
@@ -257,24 +254,5 @@ fn serialize_name<S: serde::Serializer>(
 impl Series {
     pub fn builds(&self) -> Vec<Contender> {
         self.cells.iter().take(1).flat_map(Cell::builds).collect()
-    }
-
-    pub fn cell(&self, workload: Workload, connections: usize) -> Option<&Cell> {
-        self.cells
-            .iter()
-            .find(|cell| (cell.workload, cell.connections) == (workload, connections))
-    }
-
-    /// A contender's results in a workload, by rising connection count.
-    pub fn curve(
-        &self,
-        workload: Workload,
-        who: Contender,
-    ) -> impl Iterator<Item = (usize, &Summary)> {
-        let cells = self
-            .cells
-            .iter()
-            .filter(move |cell| cell.workload == workload);
-        cells.filter_map(move |cell| Some((cell.connections, cell.contenders.get(&who)?)))
     }
 }

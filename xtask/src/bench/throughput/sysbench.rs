@@ -1,4 +1,4 @@
-//! A second opinion on the point-select curve, from a load generator that we did not write.
+//! A load generator that we did not write: the curve, and a second opinion on point selects.
 
 use anyhow::{Context, Result};
 use sluice_clients::Table;
@@ -6,11 +6,11 @@ use sluice_harness::{fetch, process};
 
 use super::{
     arena::{Arena, Entrant},
-    results::{Cell, CrossCheck},
+    results::{Cell, CrossCheck, Sample},
 };
-use crate::bench::{display::table, meters::wait_until_quiet, spread::Spread};
+use crate::bench::{display::table, meters::wait_until_quiet, spread::Spread, workload::Workload};
 
-/// With a thread for each connection, sysbench measures mostly itself beyond this.
+/// Beyond this, a second of sysbench's point selects measures mostly its own threads.
 pub const MOST_CONNECTIONS: usize = 1024;
 /// One turn each would show mostly the machine's drift.
 const ROUNDS: usize = 5;
@@ -19,7 +19,9 @@ pub fn cross_check(arena: &Arena<'_>, cell: &Cell, cpus: &[usize]) -> Result<Vec
     let mut rates = vec![Vec::new(); arena.entrants.len()];
     for _ in 0..ROUNDS {
         for (entrant, rates) in arena.entrants.iter().zip(&mut rates) {
-            rates.push(take_turn(entrant, cell, cpus)?);
+            let arguments = ["oltp_point_select", "--db-ps-mode=disable"];
+            let output = run(entrant, &arguments, cell.workload, cell.connections, cpus)?;
+            rates.push(rate(&output, "queries:")?);
         }
     }
     let checks = arena.entrants.iter().zip(rates);
@@ -32,40 +34,62 @@ pub fn cross_check(arena: &Arena<'_>, cell: &Cell, cpus: &[usize]) -> Result<Vec
     Ok(checks.collect())
 }
 
-fn take_turn(entrant: &Entrant, cell: &Cell, cpus: &[usize]) -> Result<f64> {
+/// The rate is of transactions, until the last has ended.
+pub fn take_turn(
+    entrant: &Entrant,
+    workload: Workload,
+    threads: usize,
+    cpus: &[usize],
+) -> Result<Sample> {
+    let arguments = [&workload.to_string(), "--percentile=99"];
+    let output = run(entrant, &arguments, workload, threads, cpus)?;
+    Ok(Sample {
+        per_second: rate(&output, "transactions:")?,
+        transaction_p99_ms: figure(&output, "99th percentile:", 0)?,
+        worst_ms: figure(&output, "max:", 0)?,
+        errors: figure(&output, "ignored errors:", 0)? as u64,
+        window_s: figure(&output, "total time:", 0)?,
+        ..Sample::default()
+    })
+}
+
+fn run(
+    entrant: &Entrant,
+    arguments: &[&str],
+    workload: Workload,
+    threads: usize,
+    cpus: &[usize],
+) -> Result<String> {
     let address = entrant.endpoint.address;
     let mut command = fetch::sysbench()?;
     command
-        .args([
-            "oltp_point_select",
-            "--db-ps-mode=disable",
-            "--rand-type=uniform",
-            "--time=1",
-        ])
+        .args(arguments)
+        .args(["--rand-type=uniform", "--thread-init-timeout=120"])
+        // Time for every thread to start.
+        .arg(format!("--time={}", 1 + threads / 4096))
         .arg(format!("--mysql-host={}", address.ip()))
         .arg(format!("--mysql-port={}", address.port()))
         .arg(format!("--mysql-user={}", entrant.endpoint.user))
         .arg(format!("--mysql-db={}", Table::DATABASE))
-        .arg(format!("--table-size={}", cell.workload.table().rows))
-        .arg(format!("--threads={}", cell.connections))
+        .arg(format!("--table-size={}", workload.table().rows))
+        .arg(format!("--threads={threads}"))
         .arg("run");
     process::pin(&mut command, cpus);
     let output = process::output_of(command)?;
     wait_until_quiet(&entrant.server);
-    queries_per_second(&output).with_context(|| format!("no rate in sysbench's output:\n{output}"))
+    Ok(output)
 }
 
-/// Reads a line such as `queries:   12345  (12340.11 per sec.)`.
-fn queries_per_second(output: &str) -> Option<f64> {
-    let line = output
-        .lines()
-        .find(|line| line.trim_start().starts_with("queries:"))?;
-    line.split_once('(')?
-        .1
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
+/// Of a line such as `queries:   12345  (12340.11 per sec.)`.
+fn rate(output: &str, label: &str) -> Result<f64> {
+    figure(output, label, 1)
+}
+
+fn figure(output: &str, label: &str, place: usize) -> Result<f64> {
+    let rest = output.lines().find_map(|it| it.trim().strip_prefix(label));
+    let word = rest.and_then(|rest| rest.split_whitespace().nth(place));
+    word.and_then(|word| word.trim_matches(['(', 's']).parse().ok())
+        .with_context(|| format!("no {label:?} in sysbench's output:\n{output}"))
 }
 
 pub fn comparison(checks: &[CrossCheck]) -> comfy_table::Table {

@@ -2,273 +2,214 @@
 
 use sluice_harness::ServerKind;
 
-use super::{
-    arena::CROWDED,
-    results::{Cell, Series, Summary},
-};
-use crate::bench::{
-    contender::Contender, display::time, spread::Spread, verdict::Verdict, workload::Workload,
-};
+use super::{record::Row, results::Series};
+use crate::bench::{verdict::Verdict, workload::Workload};
 
+const LEAST_MEAN_RATIO: f64 = 1.20;
 const LEAST_RATIO: f64 = 0.97;
-const LEAST_MEAN_RATIO: f64 = 1.10;
-const LEAST_MARIADB_HOT_ROWS_RATIO: f64 = 1.8;
-const LEAST_SHARE_OF_OWN_BEST: f64 = 0.93;
+const MOST_LIGHT_CPU: f64 = 1.03;
+const MOST_UNFAIRNESS: f64 = 3.0;
+/// The mean is of the headline cells with at least this many connections.
+const CROWDED: usize = 256;
+const LIGHT: usize = 8;
 
-/// The geometric mean is taken over these cells on these servers.
 const HEADLINE_SERVERS: [ServerKind; 2] = [ServerKind::MariaDb1011, ServerKind::MySql97];
 pub const HEADLINE_CELLS: [(Workload, usize); 6] = [
-    (Workload::PointSelect, 1),
-    (Workload::PointSelect, 16),
-    (Workload::PointSelect, 4096),
-    (Workload::ReadOnly, 1024),
-    (Workload::ReadWrite, 1024),
-    (Workload::HotRows, 1024),
+    (Workload::PointSelect, LIGHT),
+    (Workload::ReadWrite, 64),
+    (Workload::PointSelect, 256),
+    (Workload::ReadWrite, 512),
+    (Workload::HotRows, 256),
+    (Workload::Update, 256),
 ];
 
-pub fn judge(series: &Series, build: Contender) -> Vec<Verdict> {
-    let mut verdicts = vec![
-        no_cell_is_slower(series, build),
-        headline_mean(&[series], 1, build),
-    ];
-    if series.server.is_mariadb() {
-        verdicts.push(hot_rows_gain(series, build));
-    }
-    verdicts.extend([
-        curves_stay_flat(series, build),
-        p99_is_no_worse(series, build, "statement", |it| it.p99_ms),
-        p99_is_no_worse(series, build, "transaction", |it| it.transaction_p99_ms),
-        nobody_starves(series, build),
-    ]);
-    verdicts
+pub fn judge(rows: &[Row]) -> Vec<Verdict> {
+    let (curve, own): (Vec<_>, Vec<_>) = rows.iter().partition(|it| it.workload.is_sysbench());
+    let at_least =
+        |least| move |row: &Row| (row.of_better_peer).map(|it| (it.high >= least, it.to_string()));
+    vec![
+        crowded_mean(rows),
+        in_every_cell(
+            format!("no cell below {LEAST_RATIO} of the better peer beyond the noise"),
+            &own,
+            at_least(LEAST_RATIO),
+        ),
+        in_every_cell(
+            format!(
+                "at {LIGHT} connections, CPU per statement at most {MOST_LIGHT_CPU} of a thread each's"
+            ),
+            &own,
+            |row| {
+                let cpu = row.cpu_of_threads.filter(|_| row.connections == LIGHT)?;
+                Some((cpu.median <= MOST_LIGHT_CPU, cpu.to_string()))
+            },
+        ),
+        in_every_cell(
+            "a transaction's p99 no worse than the own pool's beyond the noise".into(),
+            &own,
+            |row| row.p99_of_vendor.map(|it| (it.low <= 1.0, it.to_string())),
+        ),
+        in_every_cell(
+            format!("no connection starves, or waits over {MOST_UNFAIRNESS} times the mean"),
+            &own,
+            |&Row {
+                 unfairness,
+                 starved,
+                 ..
+             }| {
+                let is_fair = unfairness <= MOST_UNFAIRNESS && starved == 0;
+                Some((is_fair, format!("{unfairness:.1} times, {starved} starved")))
+            },
+        ),
+        in_every_cell(
+            "sysbench nowhere below the better peer beyond the noise".into(),
+            &curve,
+            at_least(1.0),
+        ),
+    ]
 }
 
-/// The mean over both headline servers, given the series of one pinning mode.
-pub fn judge_together(series: &[Series], build: Contender) -> Verdict {
-    let headline: Vec<_> = series
-        .iter()
-        .filter(|series| HEADLINE_SERVERS.contains(&series.server))
-        .collect();
-    headline_mean(&headline, HEADLINE_SERVERS.len(), build)
-}
-
-/// How each later build compares with the first, over the headline cells that were run.
+/// How each later build compares with the first, over the cells that were run.
 pub fn compare_builds(series: &[Series]) -> Vec<String> {
     let builds = series.first().map(Series::builds).unwrap_or_default();
     let compare = |&build| {
-        let ratios: Vec<_> = series
-            .iter()
-            .flat_map(headline_cells)
+        let cells = series.iter().flat_map(|series| &series.cells);
+        let ratios: Vec<_> = cells
             .filter_map(|cell| Some(cell.ratio(build, builds[0])?.median))
             .collect();
-        let (mean, cells) = (geometric_mean(&ratios), ratios.len());
-        (cells > 0).then(|| {
-            format!(
-                "{build}: {mean:.3} of {}, as the geometric mean of {cells} headline cells",
-                builds[0]
-            )
-        })
+        let (mean, cells, first) = (geometric_mean(&ratios), ratios.len(), builds[0]);
+        format!("{build}: {mean:.3} of {first}, as the geometric mean of {cells} cells")
     };
-    builds.iter().skip(1).filter_map(compare).collect()
-}
-
-fn headline_cells(series: &Series) -> impl Iterator<Item = &Cell> {
-    HEADLINE_CELLS
-        .into_iter()
-        .filter_map(|(workload, count)| series.cell(workload, count))
+    builds.iter().skip(1).map(compare).collect()
 }
 
 fn geometric_mean(ratios: &[f64]) -> f64 {
     (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp()
 }
 
-/// A verdict on a target that each of several cells must meet: whether it did, and its figure.
-fn in_every_cell(target: String, cells: impl Iterator<Item = (bool, String)>) -> Verdict {
-    let (met, missed): (Vec<_>, Vec<_>) = cells.partition(|(met, _)| *met);
-    let total = met.len() + missed.len();
-    let missed: Vec<_> = missed.into_iter().map(|(_, figure)| figure).collect();
-    match (total, missed.len()) {
+/// `check` says whether a cell meets the target, and gives its figure.
+fn in_every_cell(
+    target: String,
+    rows: &[&Row],
+    check: impl Fn(&Row) -> Option<(bool, String)>,
+) -> Verdict {
+    let cells: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some((row, check(row)?)))
+        .collect();
+    let missed = cells.iter().filter(|(_, (is_met, _))| !is_met);
+    let missed: Vec<_> = missed
+        .map(|(row, (_, figure))| format!("{}: {figure}", row.name()))
+        .collect();
+    match (cells.len(), missed.len()) {
         (0, _) => Verdict::unjudged(target, "the run lacks the cells or the contenders"),
-        (_, 0) => Verdict::new(true, target, format!("{total} of {total} cells")),
-        (_, count) => Verdict::new(
-            false,
-            target,
-            format!("not in {count} of {total} cells: {}", missed.join("; ")),
-        ),
+        (total, 0) => Verdict::new(true, target, format!("{total} of {total} cells")),
+        (total, count) => {
+            let found = format!("not in {count} of {total} cells: {}", missed.join("; "));
+            Verdict::new(false, target, found)
+        }
     }
 }
 
-/// The median ratio to the better peer, provided that every peer ran.
-fn ratio(series: &Series, cell: &Cell, build: Contender) -> Option<f64> {
-    let peers = cell.contenders.len() - cell.builds().count();
-    let all_ran = peers > usize::from(series.server.has_vendor_pool());
-    Some(cell.ratios.get(&build).filter(|_| all_ran)?.median)
-}
-
-fn no_cell_is_slower(series: &Series, build: Contender) -> Verdict {
-    let cells = series.cells.iter().filter_map(|cell| {
-        let ratio = ratio(series, cell, build)?;
-        Some((ratio >= LEAST_RATIO, format!("{} {ratio:.3}", cell.name())))
-    });
-    in_every_cell(format!("at least {LEAST_RATIO} of the better peer"), cells)
-}
-
-fn headline_mean(series: &[&Series], servers: usize, build: Contender) -> Verdict {
-    let wanted = servers * HEADLINE_CELLS.len();
-    let target =
-        format!("geometric mean of the {wanted} headline cells at least {LEAST_MEAN_RATIO:.2}");
-    let ratios: Vec<f64> = series
-        .iter()
-        .flat_map(|series| headline_cells(series).filter_map(|cell| ratio(series, cell, build)))
+fn crowded_mean(rows: &[Row]) -> Verdict {
+    let crowded = HEADLINE_CELLS.iter().filter(|(_, count)| *count >= CROWDED);
+    let wanted = HEADLINE_SERVERS.len() * crowded.clone().count();
+    let counts = |row: &&Row| {
+        HEADLINE_SERVERS.iter().any(|it| it.name() == row.server)
+            && crowded
+                .clone()
+                .any(|&it| it == (row.workload, row.connections))
+    };
+    let ratios = rows.iter().filter(counts);
+    let ratios: Vec<_> = ratios
+        .filter_map(|row| Some(row.of_better_peer?.median))
         .collect();
+    let target = format!(
+        "geometric mean of the {wanted} cells with {CROWDED} or more connections at least {LEAST_MEAN_RATIO:.2}"
+    );
     let mean = geometric_mean(&ratios);
     match ratios.len() {
         0 => Verdict::unjudged(target, "none of them was run with every contender"),
         run if run < wanted => {
-            Verdict::unjudged(target, format!("{mean:.3} over the {run} that were run"))
+            Verdict::unjudged(target, format!("{mean:.2} over the {run} that were run"))
         }
-        _ => Verdict::new(mean >= LEAST_MEAN_RATIO, target, format!("{mean:.3}")),
+        _ => Verdict::new(mean >= LEAST_MEAN_RATIO, target, format!("{mean:.2}")),
     }
-}
-
-fn hot_rows_gain(series: &Series, build: Contender) -> Verdict {
-    let target =
-        format!("hot-rows at 1024 at least {LEAST_MARIADB_HOT_ROWS_RATIO} of the better peer");
-    match series
-        .cell(Workload::HotRows, 1024)
-        .and_then(|cell| ratio(series, cell, build))
-    {
-        Some(ratio) => Verdict::new(
-            ratio >= LEAST_MARIADB_HOT_ROWS_RATIO,
-            target,
-            format!("{ratio:.2}"),
-        ),
-        None => Verdict::unjudged(target, "it was not run with every contender"),
-    }
-}
-
-fn curves_stay_flat(series: &Series, build: Contender) -> Verdict {
-    let cells = series.cells.iter().filter_map(|cell| {
-        let share = cell.share_of_own_best(build)?;
-        Some((
-            share >= LEAST_SHARE_OF_OWN_BEST,
-            format!("{} {share:.3}", cell.name()),
-        ))
-    });
-    let target = format!(
-        "from {CROWDED} connections up, at least {LEAST_SHARE_OF_OWN_BEST} of Sluice's own best"
-    );
-    in_every_cell(target, cells)
-}
-
-fn p99_is_no_worse(
-    series: &Series,
-    build: Contender,
-    unit: &str,
-    p99: fn(&Summary) -> Spread,
-) -> Verdict {
-    let cells = series.cells.iter().filter_map(|cell| {
-        let ours = p99(cell.contenders.get(&build)?);
-        let theirs = p99(cell.contenders.get(&Contender::Vendor)?);
-        let figure = format!(
-            "{} {} against {}",
-            cell.name(),
-            time(ours.median),
-            time(theirs.median)
-        );
-        Some((ours.least <= theirs.most, figure))
-    });
-    in_every_cell(
-        format!("a {unit}'s p99 no worse than the vendor pool's beyond the spread"),
-        cells,
-    )
-}
-
-fn nobody_starves(series: &Series, build: Contender) -> Verdict {
-    let cells = series.cells.iter().filter_map(|cell| {
-        let starved = cell.contenders.get(&build)?.starved.most;
-        Some((starved == 0.0, format!("{} starved {starved}", cell.name())))
-    });
-    in_every_cell("no connection starves".into(), cells)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::bench::{
-        throughput::{options::Pinning, results::Sample},
+        contender::Contender::{self, Threads, Vendor},
+        throughput::{
+            options::Pinning,
+            record::rows,
+            results::{Cell, Sample},
+        },
         verdict::Outcome::{self, Met, Missed, Unjudged},
     };
 
-    /// MariaDB's headline cells, where threads manage 50 a second and the vendor's pool 100.
-    fn outcomes(sluice: impl Fn(usize) -> Sample, peers: &[Contender]) -> Vec<Outcome> {
-        let cell = |(workload, connections)| {
+    /// Three rounds of every cell, where threads manage 50 a second and the vendor's pool 100.
+    fn outcomes(sluice: [Sample; 3], peers: &[Contender]) -> Vec<Outcome> {
+        let cell = |&(workload, connections)| {
             let peer = |&who| {
                 (
                     who,
-                    vec![sample(if who == Contender::Vendor {
-                        100.0
-                    } else {
-                        50.0
-                    })],
+                    vec![sample(if who == Vendor { 100.0 } else { 50.0 }); 3],
                 )
             };
-            let samples = peers
-                .iter()
-                .map(peer)
-                .chain([(Contender::SLUICE, vec![sluice(connections)])]);
-            Cell::new(workload, connections, samples.collect())
+            let ours = (Contender::SLUICE, sluice.to_vec());
+            Cell::new(
+                workload,
+                connections,
+                peers.iter().map(peer).chain([ours]).collect(),
+            )
         };
-        let series = Series {
-            server: ServerKind::MariaDb1011,
+        let curve = [(Workload::OltpReadOnly, 16)];
+        let series = HEADLINE_SERVERS.map(|server| Series {
+            server,
             version: String::new(),
-            pinning: Pinning::Pinned,
-            cells: HEADLINE_CELLS.map(cell).into(),
+            pinning: Pinning::Unpinned,
+            cells: HEADLINE_CELLS.iter().chain(&curve).map(cell).collect(),
             cross_checks: Vec::new(),
-        };
-        judge(&series, Contender::SLUICE)
-            .iter()
-            .map(|verdict| verdict.outcome)
-            .collect()
+        });
+        let verdicts = judge(&rows(&series, Contender::SLUICE));
+        verdicts.iter().map(|verdict| verdict.outcome).collect()
     }
 
     fn sample(per_second: f64) -> Sample {
         Sample {
             per_second,
-            lighter_per_second: vec![80.0, 100.0],
-            p99_ms: 5.0,
-            transaction_p99_ms: 5.0,
+            cpu_us_per_statement: 1e4 / per_second,
+            transaction_p99_ms: 1e3 / per_second,
+            unfairness: 200.0 / per_second,
             ..Sample::default()
         }
     }
 
-    const BOTH: &[Contender] = &[Contender::Threads, Contender::Vendor];
-
     #[test]
-    fn a_fast_flat_curve_meets_every_target() {
-        assert_eq!(outcomes(|_| sample(200.0), BOTH), [Met; 7]);
+    fn each_target_is_met_by_a_fast_build_and_missed_by_a_slow_one() {
+        assert_eq!(
+            outcomes([121.0; 3].map(sample), &[Threads, Vendor]),
+            [Met; 6]
+        );
+        assert_eq!(
+            outcomes([45.0; 3].map(sample), &[Threads, Vendor]),
+            [Missed; 6]
+        );
     }
 
     #[test]
-    fn beating_only_the_weaker_peer_under_a_crowd_misses_every_target() {
-        let sagging = |connections| match connections {
-            ..1024 => sample(100.0),
-            _ => Sample {
-                p99_ms: 6.0,
-                transaction_p99_ms: 6.0,
-                starved: 1,
-                ..sample(90.0)
-            },
-        };
-        assert_eq!(outcomes(sagging, BOTH), [Missed; 7]);
+    fn only_a_loss_beyond_the_noise_to_the_better_peer_is_a_miss() {
+        let found = |best| outcomes([90.0, 90.0, best].map(sample), &[Threads, Vendor]);
+        assert_eq!(found(101.0), [Missed, Met, Met, Met, Met, Met]);
+        assert_eq!(found(96.0), [Missed, Missed, Met, Missed, Met, Missed]);
     }
 
     #[test]
     fn ratios_are_not_judged_when_a_peer_was_left_out() {
-        let found = outcomes(|_| sample(200.0), &[Contender::Threads]);
-        assert_eq!(
-            found,
-            [Unjudged, Unjudged, Unjudged, Met, Unjudged, Unjudged, Met]
-        );
+        let found = outcomes([200.0; 3].map(sample), &[Threads]);
+        assert_eq!(found, [Unjudged, Unjudged, Met, Unjudged, Met, Unjudged]);
     }
 }
