@@ -11,7 +11,7 @@ use super::api::{Api, Text};
 use super::idle::IdleWait;
 use super::memory::MemoryCounter;
 use crate::host::log::{self, Level};
-use crate::host::net::{NET_READING, NET_SEQUENCE, NET_SOCKET, NET_UNREAD};
+use crate::host::net::{NET_READING, NET_SEQUENCE, NET_UNREAD};
 use crate::host::symbols::lookup;
 use crate::host::wire::Vio;
 use crate::host::{Thd, text_at};
@@ -20,10 +20,13 @@ const COM_CONNECT: c_uint = 11;
 /// Binlog dump, the same by GTID, clone, and Group Replication's stream.
 const RESIDENT_COMMANDS: [c_uint; 4] = [18, 30, 32, 33];
 
+/// 40 bytes on x86-64, and 48 on arm64.
+const MUTEX: usize = size_of::<libc::pthread_mutex_t>();
 /// Offsets in an `MDL_context`: its lists of locks, its THD, and a seed that starts as all ones.
-const MDL_LISTS: [usize; 3] = [0x70, 0x80, 0x90];
-const MDL_OWNER: usize = 0xc0;
-const MDL_SEED: usize = 0x158;
+/// One mutex comes before the lists, and another before the seed.
+const MDL_LISTS: [usize; 3] = [MUTEX + 0x48, MUTEX + 0x58, MUTEX + 0x68];
+const MDL_OWNER: usize = MUTEX + 0x98;
+const MDL_SEED: usize = 2 * MUTEX + 0x108;
 /// More than any series has; an unknown one matches no lock.
 const MDL_NAMESPACES: i32 = 20;
 
@@ -44,8 +47,8 @@ pub struct Layout {
 
 impl Layout {
     /// # Safety
-    /// `thd` must come straight from `create_thd`, unknown to any other thread, and no instrument
-    /// be current.
+    /// `thd` must be new, have its header hooks and be unknown to any other thread, and no
+    /// instrument be current.
     pub unsafe fn calibrate(api: &Api, thd: Thd) -> Self {
         // SAFETY: a THD is one block from malloc.
         let size = unsafe { libc::malloc_usable_size(thd) };
@@ -65,14 +68,8 @@ impl Layout {
         let mut nets: Vec<usize> = (0..size - NET_READING - 8).step_by(8).collect();
         for reading in [2, 1, 0] {
             // SAFETY: as for the command.
-            let socket = unsafe {
-                (api.set_reading)(thd, reading);
-                (api.socket)(thd)
-            };
-            nets.retain(|&net| {
-                half_word(net + NET_READING) & 0xff == reading
-                    && half_word(net + NET_SOCKET) == socket as u32
-            });
+            unsafe { (api.set_reading)(thd, reading) };
+            nets.retain(|&net| half_word(net + NET_READING) & 0xff == reading);
         }
         let net = only(&nets);
         // SAFETY: the type is that of the mangled name.

@@ -17,6 +17,7 @@ const MIRROR_VARIABLE: &str = "SLUICE_DEBIAN_MIRROR";
 
 #[derive(Clone, Copy)]
 pub enum Suite {
+    Bullseye,
     Bookworm,
     Trixie,
     Sid,
@@ -25,6 +26,7 @@ pub enum Suite {
 impl Suite {
     fn name(self) -> &'static str {
         match self {
+            Self::Bullseye => "bullseye",
             Self::Bookworm => "bookworm",
             Self::Trixie => "trixie",
             Self::Sid => "sid",
@@ -36,7 +38,17 @@ impl Suite {
 /// where they lie, whatever the host has installed.
 pub fn root(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &recipe(suite, packages), |root| {
-        unpack(suite, packages, |_| true, root)?;
+        // Debian 11's own is too old for a library that was built on Debian 12.
+        let needs_newer_libc = matches!(suite, Suite::Bullseye);
+        unpack(
+            suite,
+            packages,
+            |name| !needs_newer_libc || name != "libc6",
+            root,
+        )?;
+        if needs_newer_libc {
+            unpack(Suite::Bookworm, &["libc6"], |_| false, root)?;
+        }
         launcher::wrap_programs(root)
     })
 }
@@ -99,10 +111,13 @@ fn unpack(
     let scratch = Scratch::new()?;
     let config = configure_apt(scratch.path(), suite)?;
     let archives = scratch.path().join("archives");
+    // A package may be of another architecture, as in `libc6:arm64`.
+    let foreign = packages.iter().find_map(|name| name.split_once(':'));
+    let foreign = foreign.map(|(_, name)| format!("-oAPT::Architectures::={name}"));
     let apt_get = |arguments: &[&str]| {
         let mut command = Command::new("apt-get");
         command.arg("--config-file").arg(&config).args(arguments);
-        command.current_dir(&archives);
+        command.args(&foreign).current_dir(&archives);
         output_of(command)
     };
     apt_get(&["update", "--error-on=any"])?;
@@ -131,11 +146,17 @@ fn configure_apt(dir: &Path, suite: Suite) -> Result<PathBuf> {
         fs::create_dir_all(dir.join(subdir))?;
     }
     fs::write(dir.join("status"), "")?;
-    let (mirror, suite) = (mirror()?, suite.name());
-    fs::write(
-        dir.join("sources.list"),
-        format!("deb [signed-by={KEYRING} target=Packages] {mirror} {suite} main\n"),
-    )?;
+    let mirror = mirror()?;
+    let source = |suffix| {
+        let (mirror, suite) = (mirror.trim_end_matches('/'), suite.name());
+        format!("deb [signed-by={KEYRING} target=Packages] {mirror}{suffix} {suite}{suffix} main\n")
+    };
+    let sources = match suite {
+        // Its later releases of MariaDB came only as security updates.
+        Suite::Bullseye => source("") + &source("-security"),
+        _ => source(""),
+    };
+    fs::write(dir.join("sources.list"), sources)?;
     let config = dir.join("apt.conf");
     let dir = dir.display();
     let settings = format!(

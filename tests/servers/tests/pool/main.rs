@@ -3,8 +3,10 @@
 mod accounting;
 mod accounts;
 mod acknowledgements;
+mod adoption;
 mod batches;
 mod caps;
+mod check;
 mod clusters;
 mod commit;
 mod counters;
@@ -26,12 +28,14 @@ mod scheduling;
 mod session;
 mod settings;
 mod shapes;
+mod shipped;
 mod shutdown;
 mod support;
 mod tables;
 mod timeouts;
 mod toolkit;
 mod uninstall;
+mod upgrade;
 mod variables;
 
 use std::process::ExitCode;
@@ -42,10 +46,14 @@ fn main() -> ExitCode {
     }
     sluice_server_tests::run(&[
         // The longest come first, so that none of them runs alone at the end.
+        shipped::CASES,
         packaging::CASES,
+        check::CASES,
         clusters::CASES,
         scale::CASES,
         parallel::CASES,
+        adoption::CASES,
+        upgrade::CASES,
         faults::CASES,
         toolkit::CASES,
         queue::CASES,
