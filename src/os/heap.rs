@@ -1,14 +1,22 @@
 //! Counts the library's heap, which the server's own memory accounting does not see.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-static BYTES: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
+/// By CPU, so that no cache line is shared. A block may be freed on another than it came from.
+static BYTES: [CachePadded<AtomicIsize>; 64] = [const { CachePadded::new(AtomicIsize::new(0)) }; _];
 
 pub fn heap_bytes() -> usize {
-    BYTES.load(Relaxed)
+    let bytes = BYTES.iter().map(|part| part.load(Relaxed));
+    bytes.fold(0, isize::wrapping_add).max(0) as usize
+}
+
+fn count(bytes: isize) {
+    // SAFETY: it takes nothing and allocates nothing. Its -1 for a failure is as good as any CPU.
+    let cpu = unsafe { libc::sched_getcpu() } as usize;
+    BYTES[cpu % BYTES.len()].fetch_add(bytes, Relaxed);
 }
 
 struct Counting;
@@ -19,13 +27,15 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: every call goes to the system allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        BYTES.fetch_add(layout.size(), Relaxed);
+        #[cfg(all(test, not(loom)))]
+        crate::pool::note_allocation();
+        count(layout.size() as isize);
         // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        BYTES.fetch_sub(layout.size(), Relaxed);
+        count(-(layout.size() as isize));
         // SAFETY: the caller keeps the same contract.
         unsafe { System.dealloc(block, layout) }
     }

@@ -40,6 +40,8 @@ pub use host::*;
 pub use metrics::{
     ConnectionView, GroupView, Progress, RequestView, Totals, UsageView, WorkerView,
 };
+#[cfg(all(test, not(loom)))]
+pub use runtime::effort::note_allocation;
 pub use runtime::{Handle, MAX_GROUPS, Phase, begin_wait, end_wait, retire_this_thread};
 pub use sched::{Capped, Counter, Limits, WorkerState};
 pub use time::{MICROSECOND, MILLISECOND, Nanos, SECOND};

@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::OnceLock;
 
-use super::sync::Mutex;
+use super::sync::Ordering::{Relaxed, SeqCst};
+use super::sync::{AtomicBool, Mutex, fence};
 use crate::pool::host::{System, Timer};
 use crate::pool::time::Nanos;
 
@@ -11,6 +12,8 @@ use crate::pool::time::Nanos;
 pub struct Alarm {
     timer: OnceLock<Box<dyn Timer>>,
     has_rung: Mutex<bool>,
+    /// The monitor will look at the groups within a tick, unasked.
+    is_ticking: AtomicBool,
 }
 
 impl Alarm {
@@ -31,6 +34,26 @@ impl Alarm {
         {
             timer.set(0);
         }
+    }
+
+    /// For a group that has just been marked as watched. Only an idle pool needs its timer set.
+    pub fn ring_unless_ticking(&self) {
+        // Pairs with the fence in `tick_if`: the monitor sees the mark, or we see that it stops.
+        fence(SeqCst);
+        if !self.is_ticking.load(Relaxed) {
+            self.ring();
+        }
+    }
+
+    /// For the monitor. Returns whether it must come back within a tick.
+    pub fn tick_if(&self, is_any_watched: impl Fn() -> bool) -> bool {
+        let is_ticking = is_any_watched() || {
+            self.is_ticking.store(false, Relaxed);
+            fence(SeqCst);
+            is_any_watched()
+        };
+        self.is_ticking.store(is_ticking, Relaxed);
+        is_ticking
     }
 
     pub fn sleep(&self, span: Nanos) {

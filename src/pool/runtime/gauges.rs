@@ -1,14 +1,13 @@
 //! The pool-wide counts that each group's scheduler is told of.
 //!
-//! They change when a worker blocks or wakes, not for each request. They only inform policy,
-//! so they are relaxed and loom need not explore them.
-
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+//! Every worker reads them, so in a steady load, even of statements that block, none writes them.
 
 use crossbeam_utils::CachePadded;
 
 use super::recent::{Entry, Recent};
+use super::sync::Hint;
 use crate::pool::config::Config;
+use crate::pool::sched::tuning::MOST_SLOTS;
 use crate::pool::sched::{Context, Load, Scheduler, WorkerState};
 use crate::pool::time::Nanos;
 
@@ -22,34 +21,51 @@ pub struct Share {
     has_lock_waiters: bool,
 }
 
-impl Share {
-    pub fn of<T>(scheduler: &Scheduler<T>) -> Self {
-        let counts = scheduler.workers().counts();
-        Self {
-            workers: counts.total() - counts.of(&[WorkerState::Resident]),
-            engaged: counts.engaged(),
-            is_open: scheduler.is_open(),
-            has_lock_waiters: scheduler.workers().lock_waiters() > 0,
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Gauges {
-    workers: AtomicUsize,
-    engaged: AtomicUsize,
-    open_groups: AtomicUsize,
-    groups_with_lock_waiters: AtomicUsize,
+    workers: Hint,
+    engaged: Hint,
+    open_groups: Hint,
+    groups_with_lock_waiters: Hint,
     /// Kept only while there is a limit on them, since it changes with each one.
     transactions: CachePadded<Recent>,
 }
 
 impl Gauges {
-    pub fn account(&self, share: &mut Share, new: Share) {
+    /// After each event in a group.
+    pub fn account<T>(&self, share: &mut Share, scheduler: &Scheduler<T>, config: &Config) {
+        let (counts, is_open) = (scheduler.workers().counts(), scheduler.is_open());
+        let workers = counts.total() - counts.of(&[WorkerState::Resident]);
+        let is_exact = self.is_near_thread_limit(config);
+        let new = Share {
+            workers,
+            engaged: if is_exact { counts.engaged() } else { workers },
+            is_open,
+            has_lock_waiters: scheduler.workers().lock_waiters() > 0
+                || (share.has_lock_waiters && is_open),
+        };
+        if new != *share {
+            self.replace(share, new);
+        }
+    }
+
+    /// For the monitor. A group counts as having lock waiters until its next tick without any.
+    pub fn forget_lock_waiters<T>(&self, share: &mut Share, scheduler: &Scheduler<T>) {
+        let has_lock_waiters = scheduler.workers().lock_waiters() > 0;
+        self.replace(
+            share,
+            Share {
+                has_lock_waiters,
+                ..*share
+            },
+        );
+    }
+
+    fn replace(&self, share: &mut Share, new: Share) {
         let old = std::mem::replace(share, new);
-        let adjust = |gauge: &AtomicUsize, part: fn(Share) -> usize| {
+        let adjust = |gauge: &Hint, part: fn(Share) -> usize| {
             if part(new) != part(old) {
-                gauge.fetch_add(part(new).wrapping_sub(part(old)), Relaxed);
+                gauge.add(part(new).wrapping_sub(part(old)) as u64);
             }
         };
         adjust(&self.workers, |share| share.workers);
@@ -61,7 +77,12 @@ impl Gauges {
     }
 
     pub fn workers(&self) -> usize {
-        self.workers.load(Relaxed)
+        self.workers.get() as usize
+    }
+
+    /// Otherwise it makes no difference who is parked, and all count as engaged.
+    pub fn is_near_thread_limit(&self, config: &Config) -> bool {
+        2 * self.workers() + MOST_SLOTS * config.groups > config.max_threads
     }
 
     pub fn begin_transaction(&self, cx: &Context) -> Option<Entry> {
@@ -81,9 +102,9 @@ impl Gauges {
                 0 => 0,
                 _ => self.transactions.count(now, config.long_transaction),
             },
-            engaged: self.engaged.load(Relaxed),
-            open_groups: self.open_groups.load(Relaxed),
-            has_lock_waiters: self.groups_with_lock_waiters.load(Relaxed) > 0,
+            engaged: self.engaged.get() as usize,
+            open_groups: self.open_groups.get() as usize,
+            has_lock_waiters: self.groups_with_lock_waiters.get() > 0,
         }
     }
 }

@@ -12,9 +12,9 @@ use super::gauges::Share;
 use super::ledger::{Label, Ledger, Tally};
 use super::lifecycle::{Arrival, Served};
 use super::stealing::{self, Notice};
-use super::sync::{AtomicUsize, Fifo, Mailbox, Mutex, Order, Ordering::SeqCst, fence};
+use super::sync::{AtomicBool, AtomicUsize, Fifo, Mailbox, Mutex, Order, Ordering::SeqCst, fence};
 use super::warnings::Warning;
-use super::{Runtime, worker};
+use super::{Runtime, effort, worker};
 use crate::pool::host::{Patience, Poller, Probe, ThreadKind};
 use crate::pool::sched::{Context, Counter, Request, Scheduler, Wake};
 use crate::pool::time::{MILLISECOND, Nanos};
@@ -27,6 +27,8 @@ pub struct Group {
     pub index: usize,
     pub poller: Box<dyn Poller>,
     pub notice: CachePadded<Notice>,
+    /// The monitor visits it each tick. Written under the lock.
+    is_watched: AtomicBool,
     /// From threads that must not wait for the lock: kills, resumes and timeouts.
     inbox: Fifo<Request<Entry>>,
     /// Raised after a push, so that nobody looks for what a preempted thread has yet to put in.
@@ -53,7 +55,6 @@ pub struct State {
     /// By the scheduler's keys.
     threads: Vec<Option<Arc<Thread>>>,
     share: Share,
-    is_watched: bool,
     spawn_after: Nanos,
 }
 
@@ -130,6 +131,7 @@ impl Group {
             index,
             poller,
             notice: CachePadded::default(),
+            is_watched: AtomicBool::new(false),
             inbox: Fifo::new(),
             inbox_len: AtomicUsize::new(0),
             sleepers: AtomicUsize::new(0),
@@ -148,6 +150,7 @@ impl Group {
         cx: &Context,
         edit: impl FnOnce(&mut State) -> R,
     ) -> R {
+        effort::note_change(self.index);
         let mut guard = self.state.lock();
         let state = &mut *guard;
         // Pairs with the release in `post`.
@@ -161,14 +164,11 @@ impl Group {
         let result = edit(state);
         let wake = state.scheduler.wake(cx.now >= state.spawn_after, cx);
         let thread = wake.and_then(|wake| state.thread_to_wake(wake));
-        runtime
-            .gauges
-            .account(&mut state.share, Share::of(&state.scheduler));
-        let news = stealing::publish(runtime, self, &state.scheduler, cx);
-        if !state.is_watched && !state.scheduler.is_at_rest(cx) {
-            state.is_watched = true;
-            runtime.watched.insert(self.index);
-            runtime.alarm.ring();
+        (runtime.gauges).account(&mut state.share, &state.scheduler, &cx.config);
+        let news = stealing::publish(self, &state.scheduler, cx);
+        if !self.is_watched() && !state.scheduler.is_at_rest(cx) {
+            self.is_watched.store(true, Relaxed);
+            runtime.alarm.ring_unless_ticking();
         }
         drop(guard);
         match (wake, thread) {
@@ -177,7 +177,7 @@ impl Group {
             (_, Some(thread)) => thread.orders.send(Order::Work),
             _ => {}
         }
-        stealing::call_thief(runtime, self, news);
+        stealing::call_neighbour(runtime, self, news);
         result
     }
 
@@ -312,12 +312,18 @@ impl Group {
         }
     }
 
-    /// Staying for a while saves waking the monitor for each request.
-    pub fn unwatch_if_quiet(&self, runtime: &Runtime, cx: &Context) {
-        let mut state = self.state.lock();
-        if state.scheduler.is_at_rest(cx) && state.scheduler.is_quiet(cx) {
-            state.is_watched = false;
-            runtime.watched.remove(self.index);
+    pub fn is_watched(&self) -> bool {
+        self.is_watched.load(Relaxed)
+    }
+
+    pub fn end_tick(&self, runtime: &Runtime, cx: &Context) {
+        let State {
+            scheduler, share, ..
+        } = &mut *self.state.lock();
+        runtime.gauges.forget_lock_waiters(share, scheduler);
+        // Staying for a while saves waking the monitor for each request.
+        if scheduler.is_at_rest(cx) && scheduler.is_quiet(cx) {
+            self.is_watched.store(false, Relaxed);
         }
     }
 }

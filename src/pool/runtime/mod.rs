@@ -10,7 +10,6 @@ mod dialogue;
 pub(super) mod effort;
 mod gauges;
 mod group;
-mod group_set;
 mod ledger;
 mod lifecycle;
 mod login;
@@ -54,8 +53,7 @@ use gauges::Gauges;
 use group::Group;
 use login::Logins;
 use registry::Registry;
-use stealing::Candidates;
-use sync::Mutex;
+use sync::{Hint, Mutex};
 use timers::Timers;
 use warnings::{Warning, Warnings};
 
@@ -77,9 +75,10 @@ pub struct Runtime {
     pub alarm: CachePadded<Alarm>,
     /// Created on first use and never removed, so reading needs no lock.
     groups: Box<[OnceLock<Arc<Group>>]>,
-    /// Groups that the monitor visits each tick.
-    watched: CachePadded<group_set::GroupSet>,
-    candidates: Candidates,
+    /// No group has this index or a higher one.
+    groups_end: Hint,
+    #[cfg(all(test, not(loom)))]
+    pub contention: effort::Contention,
     is_serving: AtomicBool,
     warnings: Warnings,
     chore: Mutex<Chore>,
@@ -98,8 +97,9 @@ impl Runtime {
             sweep: Sweep::default(),
             alarm: CachePadded::default(),
             groups: (0..MAX_GROUPS).map(|_| OnceLock::new()).collect(),
-            watched: CachePadded::default(),
-            candidates: Candidates::default(),
+            groups_end: Hint::default(),
+            #[cfg(all(test, not(loom)))]
+            contention: Default::default(),
             is_serving: AtomicBool::new(false),
             warnings: Warnings::default(),
             chore: Mutex::new(chore),
@@ -161,11 +161,11 @@ impl Runtime {
     }
 
     pub fn group(&self, index: usize) -> Option<&Arc<Group>> {
-        self.groups[index].get()
+        self.groups.get(index)?.get()
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Arc<Group>> {
-        self.groups.iter().filter_map(OnceLock::get)
+        (self.groups[..self.groups_end.get() as usize].iter()).filter_map(OnceLock::get)
     }
 
     /// The group that a connection belongs in, when there are so many.
@@ -175,6 +175,7 @@ impl Runtime {
             return Ok(group);
         }
         let group = Arc::new(Group::new(index, self.system.new_poller()?));
+        self.groups_end.raise_to(index as u64 + 1);
         Ok(self.groups[index].get_or_init(|| group))
     }
 }

@@ -39,6 +39,7 @@ pub struct Monitor {
     tick_at: Nanos,
     tidy_at: Nanos,
     expiry_at: Nanos,
+    is_near_thread_limit: bool,
     /// A security profile forbids it, and would log every further attempt.
     is_run_state_denied: bool,
     scratch: Scratch,
@@ -49,20 +50,21 @@ impl Monitor {
     pub fn step(&mut self, runtime: &Arc<Runtime>) -> Option<Nanos> {
         let cx = &runtime.context();
         if cx.now >= self.tick_at {
-            let watched = runtime
-                .watched
-                .iter_from(0)
-                .filter_map(|index| runtime.group(index));
+            let watched = runtime.groups().filter(|group| group.is_watched());
             let soonest = watched.map(|group| self.tick(runtime, group, cx)).min();
             self.tick_at = cx.now + soonest.unwrap_or(0);
+            stealing::pair_up(runtime);
             capping::tick(runtime, cx);
             login::retry_thread(runtime);
         }
         let is_draining = runtime.is_drained();
-        if cx.now >= self.tidy_at || is_draining {
+        // Every group must then count its threads the other way.
+        let is_near = runtime.gauges.is_near_thread_limit(&cx.config);
+        let must_recount = std::mem::replace(&mut self.is_near_thread_limit, is_near) != is_near;
+        if cx.now >= self.tidy_at || is_draining || must_recount {
             for group in runtime.groups() {
                 // Its long and blocked workers are all that an unwatched group has to be sampled.
-                if !runtime.watched.contains(group.index) {
+                if !group.is_watched() {
                     self.tick(runtime, group, cx);
                 }
                 tidy(runtime, group, is_draining, cx);
@@ -89,8 +91,9 @@ impl Monitor {
         {
             return None;
         }
+        let is_any_watched = || runtime.groups().any(|group| group.is_watched());
         let tick_at = match () {
-            () if !runtime.watched.is_empty() => self.tick_at.max(cx.now + 1),
+            () if runtime.alarm.tick_if(is_any_watched) => self.tick_at.max(cx.now + 1),
             () if is_draining || runtime.logins.lack_threads() || runtime.capping.has_waiters() => {
                 cx.now + TICK
             }
@@ -124,12 +127,13 @@ impl Monitor {
                 Some(self.sample(runtime, *order, &**thread?.probe.get()?, cx))
             })
             .collect();
-        let (pause, due, has_surplus, limited_since) = group.change(runtime, cx, |state| {
+        let mut due = Vec::new();
+        let (pause, has_surplus, limited_since) = group.change(runtime, cx, |state| {
             let scheduler = &mut state.scheduler;
             let pause = scheduler.tick(&samples, Entry::is_stale, cx);
+            scheduler.take_review(true, &mut due, cx);
             (
                 pause,
-                scheduler.take_review(true, cx),
                 scheduler.has_surplus_poller(cx),
                 scheduler.backlog().at_thread_limit_since(),
             )
@@ -158,8 +162,7 @@ impl Monitor {
                 lifecycle::recover(runtime, &served.entry);
             }
         }
-        stealing::repeat_offers(runtime, group);
-        group.unwatch_if_quiet(runtime, cx);
+        group.end_tick(runtime, cx);
         pause
     }
 

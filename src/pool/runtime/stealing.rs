@@ -1,9 +1,10 @@
 //! Moves requests from a group that cannot start them to one that can.
 //!
-//! All that groups read of each other here is a hint: a stale one costs time, never a request.
+//! A worker deals only with its group's neighbours, so its work does not grow with the pool. The
+//! monitor introduces groups that are further apart. All that they read of each other is a hint: a
+//! stale one costs time, never a request.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
@@ -11,102 +12,104 @@ use super::Runtime;
 use super::connection::Entry;
 use super::effort::{self, Effort};
 use super::group::Group;
-use super::group_set::GroupSet;
+use super::sync::Hint;
+use crate::pool::sched::tuning::NEIGHBOURS;
 use crate::pool::sched::{Context, Levels, Request, Scheduler, needs_help};
 
 const CHEAP: Levels = 1;
 
-/// Spares a search through all groups. A bit is cleared only by another group that finds it
-/// stale, so that a steady load writes nothing here.
-#[derive(Default)]
-pub struct Candidates {
-    thieves: CachePadded<GroupSet>,
-    victims: CachePadded<GroupSet>,
-}
-
-/// What a group tells the others. Written under its lock.
+/// What a group tells the others.
 #[derive(Default)]
 pub struct Notice {
-    offers: AtomicU8,
-    wants: AtomicU8,
-    /// Zero while no cheap request waits.
-    waiting_since: AtomicU64,
+    offers: Hint,
+    wants: Hint,
+    /// Those who have tried to wake it since it last said what it wants.
+    calls: Hint,
+    /// One more than the index of the group that the monitor last introduced.
+    acquaintance: Hint,
+    /// Zero while no cheap request waits. Unlike the rest it changes with each request.
+    waiting_since: CachePadded<Hint>,
 }
 
-/// Returns the offers that are worth waking a thief for. A dear one lasts, and the monitor repeats it.
-pub fn publish(
-    runtime: &Runtime,
-    group: &Group,
-    scheduler: &Scheduler<Entry>,
-    cx: &Context,
-) -> Levels {
+impl Notice {
+    fn offers(&self) -> Levels {
+        self.offers.get() as Levels
+    }
+
+    fn wants(&self) -> Levels {
+        self.wants.get() as Levels
+    }
+}
+
+/// Under the group's lock. Returns the offers that are worth waking a thief for. A dear one lasts,
+/// and the monitor repeats it.
+pub fn publish(group: &Group, scheduler: &Scheduler<Entry>, cx: &Context) -> Levels {
     if cx.config.groups == 1 && cx.load.open_groups <= 1 {
         return 0;
     }
-    let Notice {
-        offers,
-        wants,
-        waiting_since,
-    } = &*group.notice;
-    let (old, offered) = (offers.load(Relaxed), scheduler.offers(cx));
+    let notice = &group.notice;
+    let (old, offered) = (notice.offers(), scheduler.offers(cx));
     // A group that a resize has left over only serves the connections that it still has.
     let wanted = if group.index < cx.config.groups {
         scheduler.wants(cx)
     } else {
         0
     };
-    offers.store(offered, Relaxed);
-    wants.store(wanted, Relaxed);
-    waiting_since.store(scheduler.backlog().ready_since().unwrap_or(0), Relaxed);
-    if offered != 0 {
-        runtime.candidates.victims.insert(group.index);
-    }
-    if wanted != 0 {
-        runtime.candidates.thieves.insert(group.index);
-    }
+    notice.offers.set(offered.into());
+    notice.wants.set(wanted.into());
+    notice.calls.set(0);
+    (notice.waiting_since).set(scheduler.backlog().ready_since().unwrap_or(0));
     offered & (CHEAP | !old)
 }
 
-fn others<'a>(
+fn neighbours<'a>(
     runtime: &'a Runtime,
-    set: &'a GroupSet,
     group: &Group,
 ) -> impl Iterator<Item = &'a Arc<Group>> + use<'a> {
     let own = group.index;
-    let others = set.iter_from(own).filter(move |&index| index != own);
-    others.filter_map(|index| runtime.group(index))
+    (NEIGHBOURS.iter()).filter_map(move |&step| runtime.group(own.wrapping_add_signed(step)))
 }
 
-/// Wakes one sleeping group that wants any of these.
-pub fn call_thief(runtime: &Runtime, victim: &Group, offers: Levels) {
-    let thieves = &runtime.candidates.thieves;
-    let _has_woken = offers != 0
-        && others(runtime, thieves, victim).any(|thief| {
-            let wants = thief.notice.wants.load(Relaxed);
-            if wants == 0 {
-                thieves.remove(thief.index);
-            }
-            wants & offers != 0 && thieves.remove(thief.index) && thief.wake_sleeper()
+/// Returns whether it wants any of these, and was asleep.
+fn call(thief: &Group, offers: Levels) -> bool {
+    let notice = &thief.notice;
+    notice.wants() & offers != 0
+        && notice.calls.get() == 0
+        && notice.calls.add(1) == 0
+        && thief.wake_sleeper()
+}
+
+pub fn call_neighbour(runtime: &Runtime, victim: &Group, offers: Levels) {
+    let _has_woken = offers != 0 && neighbours(runtime, victim).any(|thief| call(thief, offers));
+}
+
+/// For the monitor: wakes a thief, however far, for each group that offers anything.
+pub fn pair_up(runtime: &Runtime) {
+    let mut thieves = None;
+    for victim in runtime.groups().filter(|it| it.notice.offers() != 0) {
+        let thieves: &mut Vec<_> = thieves.get_or_insert_with(|| {
+            runtime
+                .groups()
+                .filter(|it| it.notice.wants() != 0)
+                .collect()
         });
-}
-
-pub fn repeat_offers(runtime: &Runtime, victim: &Group) {
-    call_thief(runtime, victim, victim.notice.offers.load(Relaxed));
+        let offers = victim.notice.offers();
+        let suits = |it: &&Arc<Group>| it.index != victim.index && it.notice.wants() & offers != 0;
+        if let Some(place) = thieves.iter().rposition(suits) {
+            let thief = thieves.remove(place);
+            thief.notice.acquaintance.set(victim.index as u64 + 1);
+            call(thief, offers);
+        }
+    }
 }
 
 /// A group that offers what this one wants, and what that is.
 pub fn find_victim<'a>(runtime: &'a Runtime, thief: &Group) -> Option<(&'a Arc<Group>, Levels)> {
-    let (victims, wants) = (
-        &runtime.candidates.victims,
-        thief.notice.wants.load(Relaxed),
-    );
-    others(runtime, victims, thief).find_map(|victim| {
-        let offers = victim.notice.offers.load(Relaxed);
-        if offers == 0 {
-            victims.remove(victim.index);
-        }
-        (offers & wants != 0).then_some((victim, offers & wants))
-    })
+    let wants = thief.notice.wants();
+    let acquaintance = runtime.group((thief.notice.acquaintance.get() as usize).wrapping_sub(1));
+    (acquaintance.into_iter().chain(neighbours(runtime, thief)))
+        .map(|victim| (victim, victim.notice.offers() & wants))
+        .find(|&(_, levels)| levels != 0)
 }
 
 /// Evens out the wait between busy groups. `rotation` varies the group that is compared.
@@ -116,7 +119,7 @@ pub fn find_slower<'a>(
     rotation: usize,
     cx: &Context,
 ) -> Option<(&'a Arc<Group>, Levels)> {
-    let wait = |group: &Group| match group.notice.waiting_since.load(Relaxed) {
+    let wait = |group: &Group| match group.notice.waiting_since.get() {
         0 => 0,
         since => cx.elapsed(since),
     };

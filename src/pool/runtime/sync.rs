@@ -6,10 +6,12 @@ pub use model::*;
 pub use real::*;
 pub use std::sync::atomic::Ordering;
 
+use super::effort;
+
 #[cfg(not(loom))]
 mod real {
     pub use parking_lot::MutexGuard;
-    pub use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
+    pub use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
     pub use std::thread_local;
 
     use crossbeam_deque::{Injector, Steal};
@@ -27,6 +29,7 @@ mod real {
 
         pub fn lock(&self) -> MutexGuard<'_, T> {
             effort::note(Effort::Lock);
+            effort::note_write(self);
             self.0.lock()
         }
 
@@ -78,7 +81,7 @@ mod real {
 #[cfg(loom)]
 mod model {
     pub use loom::sync::MutexGuard;
-    pub use loom::sync::atomic::{AtomicU64, AtomicUsize, fence};
+    pub use loom::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
     use std::collections::VecDeque;
     use std::time::Duration;
@@ -140,6 +143,35 @@ mod model {
         pub fn pop(&self) -> Option<T> {
             self.0.lock().unwrap().pop_front()
         }
+    }
+}
+
+/// A number that orders nothing, so loom need not explore it.
+#[derive(Default)]
+pub struct Hint(std::sync::atomic::AtomicU64);
+
+impl Hint {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Reads first, so that a steady value stays in its readers' caches.
+    pub fn set(&self, value: u64) {
+        if self.get() != value {
+            effort::note_write(self);
+            self.0.store(value, Ordering::Relaxed);
+        }
+    }
+
+    /// Wraps round, and returns the value before.
+    pub fn add(&self, more: u64) -> u64 {
+        effort::note_write(self);
+        self.0.fetch_add(more, Ordering::Relaxed)
+    }
+
+    pub fn raise_to(&self, least: u64) {
+        effort::note_write(self);
+        self.0.fetch_max(least, Ordering::Relaxed);
     }
 }
 

@@ -43,26 +43,29 @@ pub fn must_retire() -> bool {
 
 /// The calling thread is about to block: if it is a worker, its slot goes to another.
 pub fn begin_wait(wait: Wait) {
-    if_worker(|scheduler, key, now| scheduler.begin_wait(key, wait, now));
+    tell_scheduler(|scheduler, key, now| scheduler.begin_wait(key, wait, now));
 }
 
 pub fn end_wait() {
-    if_worker(Scheduler::end_wait);
+    tell_scheduler(Scheduler::end_wait);
 }
 
-fn if_worker(event: impl FnOnce(&mut Scheduler<Entry>, usize, Nanos)) {
-    // The server's own threads may get here while their thread-locals are being destroyed.
-    let _ = WORKER.try_with(|worker| {
-        if let Some(WorkerContext {
-            runtime,
-            group,
-            key,
-        }) = &*worker.borrow()
-        {
+fn tell_scheduler(event: impl FnOnce(&mut Scheduler<Entry>, usize, Nanos)) {
+    if_worker(
+        |WorkerContext {
+             runtime,
+             group,
+             key,
+         }| {
             let cx = runtime.context();
             group.change(runtime, &cx, |state| {
                 event(&mut state.scheduler, *key, cx.now)
             });
-        }
-    });
+        },
+    );
+}
+
+pub fn if_worker(action: impl FnOnce(&WorkerContext)) {
+    // The server's own threads may get here while their thread-locals are being destroyed.
+    let _ = WORKER.try_with(|worker| worker.borrow().as_ref().map(action));
 }

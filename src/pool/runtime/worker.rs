@@ -34,6 +34,7 @@ pub fn run(runtime: Arc<Runtime>, group: Arc<Group>, key: usize, thread: Arc<Thr
         cpu_reading: None,
         requests: 0,
         scratch: Scratch::default(),
+        due: Vec::new(),
         owned: None,
         has_polled: false,
         tokens: Vec::new(),
@@ -57,6 +58,8 @@ struct Worker<'a> {
     cpu_reading: Option<(Nanos, Nanos)>,
     requests: u64,
     scratch: Scratch,
+    /// Room for the requests that it reviews.
+    due: Vec<Entry>,
     /// The connection that it last became the owner of.
     owned: Option<Entry>,
     /// The rest is what it has yet to tell the scheduler.
@@ -235,11 +238,10 @@ impl Worker<'_> {
             _ => None,
         };
         let entry = entry.clone();
-        let mut due = Vec::new();
         let unheld = group.change(runtime, cx, |state| {
             let (account, holds_reply) = state.scheduler.finish(*key, usage, idle, cx);
             statement.inspect(|work| state.charge(account.user(), work.shape(), tally));
-            due = state.scheduler.take_review(false, cx);
+            state.scheduler.take_review(false, &mut self.due, cx);
             let served = Served {
                 entry,
                 outcome,
@@ -253,7 +255,8 @@ impl Worker<'_> {
             None
         });
         unheld.inspect(|served| lifecycle::settle(runtime, served, cx));
-        review::all(runtime, &due, cx);
+        review::all(runtime, &self.due, cx);
+        self.due.clear();
 
         self.requests += 1;
         if self.requests.is_multiple_of(COMPARE_EVERY) {

@@ -46,9 +46,9 @@ pub(super) fn pause_for(requests: usize) -> Nanos {
 pub(super) fn to_review<'a, T: Clone + 'a>(
     requests: impl Iterator<Item = &'a Request<T>>,
     cx: &Context,
-) -> Vec<T> {
+) -> impl Iterator<Item = T> {
     let old = requests.filter(|request| cx.elapsed(request.queued_at) >= REVIEW_AFTER);
-    old.map(|request| request.entry.clone()).collect()
+    old.map(|request| request.entry.clone())
 }
 
 pub struct Backlog<T> {

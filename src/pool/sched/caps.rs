@@ -198,6 +198,6 @@ impl<T> Caps<T> {
             return Vec::new();
         }
         self.review_at = cx.now + backlog::pause_for(self.len());
-        backlog::to_review(self.waiting(), cx)
+        backlog::to_review(self.waiting(), cx).collect()
     }
 }

@@ -6,7 +6,7 @@ use crate::pool::time::Nanos;
 /// The pool as a whole.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
-    /// Workers that are neither parked nor resident.
+    /// Workers that are neither parked nor resident. Far from the limit, it may include the parked.
     pub engaged: usize,
     pub open_groups: usize,
     /// Open and not yet old; zero unless there is a limit on them.

@@ -11,6 +11,9 @@ use super::tuning::LEVELS;
 use super::turns::Turns;
 use crate::shape::ShapeId;
 
+/// Requests that an empty backlog keeps room for, so that a light load allocates nothing.
+const KEPT_ROOM: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Band {
     High,
@@ -173,7 +176,7 @@ impl<T> Queues<T> {
     }
 
     pub fn shrink(&mut self) {
-        if self.requests.is_empty() {
+        if self.requests.is_empty() && self.requests.capacity() > KEPT_ROOM {
             (self.requests, self.spare) = Default::default();
         }
     }

@@ -330,18 +330,18 @@ impl<T> Scheduler<T> {
         (account, holds_reply)
     }
 
-    /// The requests that are due for a review. A busy group's workers see to that, so the monitor,
+    /// Adds the requests that are due for a review. A busy group's workers see to that, so the monitor,
     /// which all groups share, waits a tick longer.
-    pub fn take_review(&mut self, is_monitor: bool, cx: &Context) -> Vec<T>
+    pub fn take_review(&mut self, is_monitor: bool, due: &mut Vec<T>, cx: &Context)
     where
         T: Clone,
     {
         let is_busy = cx.elapsed(self.started_at) < ALERT_TICK;
         if cx.now < self.review_at + TICK * Nanos::from(is_monitor && is_busy) {
-            return Vec::new();
+            return;
         }
         self.review_at = cx.now + backlog::pause_for(self.backlog.len());
-        backlog::to_review(self.backlog.requests(), cx)
+        due.extend(backlog::to_review(self.backlog.requests(), cx));
     }
 
     // The monitor ticks.

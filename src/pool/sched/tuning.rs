@@ -92,6 +92,8 @@ pub const SILENT_FOR: Nanos = 10 * MILLISECOND;
 pub const LONGEST_BATCH: Nanos = MILLISECOND;
 /// By then no worker is likely to come for held replies, and the monitor sends them.
 pub const ABANDONED_AFTER: Nanos = 20 * MILLISECOND;
+/// The groups that a worker calls on and steals from, by their distance. The monitor reaches all.
+pub const NEIGHBOURS: [isize; 4] = [1, -1, 2, -2];
 /// A busy group compares its queue with another's once in this many requests.
 pub const COMPARE_EVERY: u64 = 8;
 /// It helps if that one is this much older than twice its own. Less is the noise of a batch.

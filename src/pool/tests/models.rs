@@ -279,6 +279,30 @@ fn loom_a_ring_is_not_lost_on_a_monitor_that_is_falling_asleep() {
 }
 
 #[test]
+fn loom_a_request_does_not_run_unwatched_as_the_monitor_stops_ticking() {
+    model(DEFAULTS, 1, |world, clients| {
+        loom::stop_exploring();
+        let runtime = world.pool.0.clone();
+        while !runtime.groups().all(|group| group.has_sleeper()) {
+            loom::thread::yield_now();
+        }
+        runtime.alarm.ring();
+        runtime.alarm.sleep(SECOND);
+        runtime.alarm.tick_if(|| true);
+        runtime.groups().for_each(|group| {
+            group.end_tick(&runtime, &runtime.context());
+            assert!(!group.is_watched());
+        });
+        loom::explore();
+        clients[0].send(Unreported(Default::default()));
+        if !(runtime.alarm).tick_if(|| runtime.groups().any(|group| group.is_watched())) {
+            runtime.alarm.sleep(SECOND);
+        }
+        clients[0].release();
+    });
+}
+
+#[test]
 fn loom_a_new_cap_races_with_a_request_and_its_end() {
     model(DEFAULTS, 2, |world, clients| {
         clients.iter().for_each(|client| client.send(Quick));

@@ -97,6 +97,6 @@ impl World {
     }
 
     pub fn take_started(&self) -> Vec<i32> {
-        std::mem::take(&mut self.server.started.lock().unwrap())
+        self.server.started.lock().unwrap().drain(..).collect()
     }
 }

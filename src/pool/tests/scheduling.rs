@@ -52,7 +52,10 @@ fn a_reported_wait_frees_the_slot_without_the_monitor() {
 
 #[test]
 fn waits_that_do_not_pair_up_leave_the_counts_right() {
-    let mut world = World::new(DEFAULTS);
+    let mut world = World::new(Config {
+        max_threads: 50,
+        ..DEFAULTS
+    });
     let client = world.connect();
     (0..20).for_each(|_| world.run(&client, UnbalancedWaits));
     eventually(|| world.pool.0.context().load.engaged == 1 && world.workers(Polling) == 1);

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use sluice_harness::{Scratch, process::output_of, workspace_root};
 
-use super::display::table;
+use super::{display::table, verdict::Verdict};
 
 const STATEMENTS: usize = 102_400;
 /// Groups, the busy ones among them, and connections. Each busy group gets the same load.
@@ -21,12 +21,15 @@ const SIZES: [[usize; 3]; 5] = [
     [64, 64, 100_000],
     [64, 4, 100_000],
 ];
+const MOST_GROWTH: f64 = 1.2;
+/// A queue that outgrows its room, or an idle pool that wakes, is not a statement's doing.
+const NEXT_TO_NONE: f64 = 0.01;
 const TEST: &str = "pool::tests::scale::effort_for_each_statement";
 
 pub fn run() -> Result<()> {
     let tests = build_unit_tests()?;
     let has_valgrind = Command::new("valgrind").arg("--version").output().is_ok();
-    let mut rows: Vec<Vec<String>> = Vec::new();
+    let mut rows: Vec<(String, Vec<f64>)> = Vec::new();
     for size in SIZES {
         eprintln!("{}", title(size));
         let mut totals = efforts(&run_size(Command::new(&tests), size, STATEMENTS)?);
@@ -35,13 +38,10 @@ pub fn run() -> Result<()> {
                 [0, STATEMENTS].map(|statements| instructions(&tests, size, statements));
             totals.push(("instructions".into(), busy? - idle?));
         }
-        rows.resize(totals.len(), Vec::new());
+        rows.resize(totals.len(), Default::default());
         for (row, (name, total)) in rows.iter_mut().zip(totals) {
-            if row.is_empty() {
-                row.push(name);
-            }
-            let each = total / STATEMENTS as f64;
-            row.push(format!("{each:.*}", if each < 100.0 { 3 } else { 0 }));
+            row.0 = name;
+            row.1.push(total / STATEMENTS as f64);
         }
     }
     let mut figures = table(
@@ -49,12 +49,44 @@ pub fn run() -> Result<()> {
             .into_iter()
             .chain(SIZES.map(title)),
     );
-    println!("{}", figures.add_rows(rows));
+    for (name, row) in &rows {
+        let shown = |&each: &f64| format!("{each:.*}", if each < 100.0 { 3 } else { 0 });
+        figures.add_row([name.clone()].into_iter().chain(row.iter().map(shown)));
+    }
+    println!("{figures}");
     println!("Locks and instructions include those of the fake server and its clients.");
     if !has_valgrind {
         println!("NOT COUNTED: instructions, because valgrind is not installed.");
     }
+    for (name, row) in &rows {
+        judge(name, row).inspect(|verdict| println!("{verdict}"));
+    }
     Ok(())
+}
+
+/// `row` has a figure for each of `SIZES`.
+fn judge(name: &str, row: &[f64]) -> Option<Verdict> {
+    match name {
+        "locks" | "instructions" => {
+            let growth = (row[2] / row[0]).max(row[3] / row[1]);
+            let target = format!("{name} with 64 busy groups under {MOST_GROWTH} of those with 4");
+            Some(Verdict::new(
+                growth < MOST_GROWTH,
+                target,
+                format!("{growth:.2}"),
+            ))
+        }
+        "workers' allocations" | "workers' shared writes" => {
+            let most = row.iter().copied().fold(0.0, f64::max);
+            let target = format!("{name} under {NEXT_TO_NONE} a statement");
+            Some(Verdict::new(
+                most < NEXT_TO_NONE,
+                target,
+                format!("{most:.4}"),
+            ))
+        }
+        _ => None,
+    }
 }
 
 fn title([groups, busy, connections]: [usize; 3]) -> String {

@@ -9,7 +9,7 @@ use super::cpus::Cpus;
 use super::workload::{Clients, Record, Statement};
 use crate::pool::config::Config;
 use crate::pool::host::{Idle, Wait};
-use crate::pool::sched::tuning::{QUANTUM, TICK};
+use crate::pool::sched::tuning::{NEIGHBOURS, QUANTUM, TICK};
 use crate::pool::sched::*;
 use crate::pool::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::shape::{Command, Opening, Scope, Shape, ShapeId, User};
@@ -65,6 +65,7 @@ struct Group {
     workers: BTreeMap<usize, Worker>,
     offers: Levels,
     wants: Levels,
+    acquaintance: Option<usize>,
     engaged: usize,
 }
 
@@ -256,23 +257,30 @@ impl World {
             }
             None => {}
         }
-        self.call_thief(index, news);
+        self.call_thief(self.neighbours(index), news);
         result
     }
 
-    fn call_thief(&mut self, victim: usize, offers: Levels) {
-        let _ = offers != 0
-            && (0..self.groups.len()).any(|thief| {
-                thief != victim
-                    && self.groups[thief].wants & offers != 0
-                    && self.wake_sleeper(thief)
-            });
+    fn neighbours(&self, group: usize) -> impl Iterator<Item = usize> + use<> {
+        let (all, end) = (
+            NEIGHBOURS.map(|step| group.wrapping_add_signed(step)),
+            self.groups.len(),
+        );
+        all.into_iter().filter(move |&it| it < end)
+    }
+
+    fn call_thief(
+        &mut self,
+        mut among: impl Iterator<Item = usize>,
+        offers: Levels,
+    ) -> Option<usize> {
+        among.find(|&thief| self.groups[thief].wants & offers != 0 && self.wake_sleeper(thief))
     }
 
     fn find_victim(&self, thief: usize) -> Option<(usize, Levels)> {
         let levels = |victim: usize| self.groups[victim].offers & self.groups[thief].wants;
-        (0..self.groups.len())
-            .filter(|&it| it != thief)
+        (self.groups[thief].acquaintance.into_iter())
+            .chain(self.neighbours(thief))
             .map(|it| (it, levels(it)))
             .find(|&(_, levels)| levels != 0)
     }
@@ -337,7 +345,10 @@ impl World {
         if self.groups[group].scheduler.has_surplus_poller(&cx) {
             self.wake_sleeper(group);
         }
-        self.call_thief(group, self.groups[group].offers);
+        let others = (0..self.groups.len()).rev().filter(|&it| it != group);
+        if let Some(thief) = self.call_thief(others, self.groups[group].offers) {
+            self.groups[thief].acquaintance = Some(group);
+        }
         pause
     }
 

@@ -134,7 +134,8 @@ impl Host for Arc<Server> {
 
 #[derive(Default)]
 pub struct Dialogue {
-    pending: VecDeque<Statement>,
+    /// With their packets, which a worker must not have to allocate.
+    pending: VecDeque<(Statement, Vec<u8>)>,
     pub begun: usize,
     pub answered: usize,
     pub is_logged_in: bool,
@@ -179,7 +180,7 @@ pub struct Client {
 impl Client {
     pub fn send(&self, statement: Statement) {
         let mut dialogue = self.dialogue.lock();
-        dialogue.pending.push_back(statement);
+        dialogue.pending.push_back((statement, statement.packet()));
         self.socket.write();
     }
 
@@ -287,7 +288,7 @@ impl Client {
         if task == Task::Login {
             return Step::Rest;
         }
-        let Some(statement) = dialogue.pending.pop_front() else {
+        let Some((statement, _)) = dialogue.pending.pop_front() else {
             dialogue.timed_out = task == Task::Expire;
             return if dialogue.timed_out {
                 Step::Close
@@ -406,8 +407,8 @@ impl Session for FakeSession {
             "read by other than its owner"
         );
         dialogue.was_read_ahead = may_keep_reply;
-        if let Some(statement) = dialogue.pending.front() {
-            look(&statement.packet());
+        if let Some((_, packet)) = dialogue.pending.front() {
+            look(packet);
         }
     }
 
