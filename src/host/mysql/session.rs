@@ -7,7 +7,7 @@ use std::ffi::{c_uint, c_void};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use super::account::{Login, user_name};
 use super::api::*;
 use super::idle::IdleWait;
 use super::layout::Layout;
-use super::thread::resource_group::Binding;
+use super::thread::resource_group::{Binding, THIS_THREAD};
 use super::waiting::WAITING;
 use super::{MySql, thread};
 use crate::host::Thd;
@@ -55,6 +55,8 @@ pub struct MySqlSession {
     server: &'static MySql,
     pub handle: Handle,
     id: AtomicU64,
+    /// The thread that performance_schema has on record, which takes a system call to change.
+    os_thread: AtomicI32,
     resource_group: Arc<Binding>,
     /// Closed before the THD is freed, so holding the lock keeps an open THD alive.
     stage: Mutex<Stage>,
@@ -213,6 +215,7 @@ impl MySqlSession {
             server,
             handle,
             id: AtomicU64::new(0),
+            os_thread: AtomicI32::new(0),
             resource_group: Arc::default(),
             stage: Mutex::new(stage),
             wire: Wire::default(),
@@ -330,11 +333,14 @@ impl MySqlSession {
     fn attach(&self, objects: Objects) -> Attached<'_> {
         let (api, Objects { thd, psi }) = (&self.server.api, objects);
         self.resource_group.attach(self.id());
+        let this_thread = THIS_THREAD.with(|id| id.as_raw_pid());
         // SAFETY: the session is open and ours, and this thread has no other attached.
         unsafe {
             (api.set_stack)(thd, thread::stack_top());
             thread::set_instrument(api, psi);
-            (api.threads().set_os_id)(psi);
+            if self.os_thread.swap(this_thread, Relaxed) != this_thread {
+                (api.threads().set_os_id)(psi);
+            }
             (api.store_globals)(thd);
             (api.clear_errors)(thd);
         }

@@ -6,6 +6,7 @@ mod alarm;
 mod capping;
 mod clocks;
 mod connection;
+mod cpu_clock;
 mod dialogue;
 pub(super) mod effort;
 mod gauges;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Runtime;
 use super::connection::{Connection, Entry};
+use super::cpu_clock::CpuClock;
 use super::group::{BACKOFF, Group, State, Thread};
 use super::ledger::Tally;
 use super::lifecycle::{self, Arrival, Served};
@@ -31,7 +32,7 @@ pub fn run(runtime: Arc<Runtime>, group: Arc<Group>, key: usize, thread: Arc<Thr
         probe: &**thread
             .probe
             .get_or_init(|| runtime.system.probe_this_thread()),
-        cpu_reading: None,
+        cpu_clock: CpuClock::default(),
         requests: 0,
         scratch: Scratch::default(),
         due: Vec::new(),
@@ -54,8 +55,7 @@ struct Worker<'a> {
     context: &'a WorkerContext,
     thread: &'a Thread,
     probe: &'a dyn Probe,
-    /// Its CPU clock, and when that was read.
-    cpu_reading: Option<(Nanos, Nanos)>,
+    cpu_clock: CpuClock,
     requests: u64,
     scratch: Scratch,
     /// Room for the requests that it reviews.
@@ -94,7 +94,7 @@ impl Worker<'_> {
                 group.change(runtime, &cx, |state| self.report(state, &cx));
                 return group.remove_worker(runtime, *key, &cx);
             }
-            let cpu = self.cpu_bound(cx.now);
+            let cpu = self.cpu_clock.bound(cx.now, || self.probe.cpu_time());
             let action = group.change(runtime, &cx, |state| {
                 self.report(state, &cx);
                 match state.scheduler.next(*key, cpu, &cx) {
@@ -125,7 +125,9 @@ impl Worker<'_> {
                     self.has_polled = true;
                     group.poll(runtime, &mut self.tokens);
                 }
-                Action::Other(Step::Sleep { may_spin }) => self.sleep(may_spin, &cx),
+                Action::Other(Step::Sleep { may_spin }) => {
+                    (cx, is_current) = (self.sleep(may_spin, &cx), true)
+                }
                 Action::Other(Step::Park) => {
                     // Our request's end may have made room for another group's.
                     if stealing::find_victim(runtime, group).is_some() {
@@ -157,27 +159,22 @@ impl Worker<'_> {
         }
     }
 
-    /// No less than its CPU clock, which takes a system call to read, and half a quantum more at most.
-    fn cpu_bound(&mut self, now: Nanos) -> Nanos {
-        self.cpu_reading
-            .take_if(|(_, at)| now.saturating_sub(*at) >= QUANTUM / 2);
-        let (cpu, at) = *self
-            .cpu_reading
-            .get_or_insert_with(|| (self.probe.cpu_time(), now));
-        cpu + now.saturating_sub(at)
-    }
-
-    fn sleep(&mut self, may_spin: bool, cx: &Context) {
+    /// Returns the context at its end.
+    fn sleep(&mut self, may_spin: bool, cx: &Context) -> Context {
         let WorkerContext { runtime, group, .. } = self.context;
         let (spin, mut victim) = (if may_spin { cx.config.spin_wait } else { 0 }, None);
         self.has_polled = true;
+        let asleep_at = runtime.system.now();
         group.sleep(runtime, &mut self.tokens, spin, || {
             victim = stealing::find_victim(runtime, group);
             victim.is_some()
         });
+        let cx = runtime.context();
+        self.cpu_clock.note_sleep(cx.elapsed(asleep_at), spin);
         if let Some(victim) = victim.filter(|_| self.tokens.is_empty()) {
-            self.stolen = stealing::steal(runtime, victim, cx);
+            self.stolen = stealing::steal(runtime, victim, &cx);
         }
+        cx
     }
 
     /// Returns the context at its end.
@@ -190,7 +187,7 @@ impl Worker<'_> {
         let Start {
             entry,
             opens_transaction,
-            may_commit,
+            counts_sleeps,
         } = start;
         let entry = self.owned.insert(entry);
         let claimed = entry.claim(|task, state| {
@@ -209,7 +206,7 @@ impl Worker<'_> {
         };
         let (started_at, sleeps) = (
             runtime.system.now(),
-            may_commit.then(|| self.probe.sleeps()),
+            counts_sleeps.then(|| self.probe.sleeps()),
         );
         let (outcome, refusal) = entry.connection.serve(task, refusal);
 
@@ -226,6 +223,7 @@ impl Worker<'_> {
             slept: sleeps.map(has_slept),
             refusal,
         };
+        (usage.cpu).inspect(|&cpu| self.cpu_clock.note_reading(cpu, cx.now));
         let tally = Tally {
             executions: refusal.is_none().into(),
             // A short statement's time by the clock is close enough, and takes no system call.

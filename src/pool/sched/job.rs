@@ -34,6 +34,8 @@ pub struct Job {
     pub(super) level: usize,
     /// The dearest level that its profile has been told of.
     pub(super) noted_level: usize,
+    /// On its shape's word, in place of `Usage::slept`.
+    pub(super) is_taken_to_sleep: bool,
     pub(super) has_blocked: bool,
     pub(super) has_waited_for_row: bool,
 }
@@ -83,7 +85,7 @@ impl Job {
     /// Returns whether it was dear, and nobody knew.
     pub(super) fn note_end(&mut self, usage: Usage, now: Nanos, profiles: &mut Profiles) -> bool {
         let measured = usage.cpu.map(|cpu| self.cpu_used(cpu));
-        let has_slept = self.has_blocked || usage.slept == Some(true);
+        let has_slept = self.has_blocked || self.is_taken_to_sleep || usage.slept == Some(true);
         let cost = measured.or((!has_slept).then(|| now.saturating_sub(usage.started_at)));
         let is_dear = cost.is_some_and(|cost| cost >= QUANTUM);
         let (is_news, has_waited_for_row) = (self.noted_level == 0, self.has_waited_for_row);

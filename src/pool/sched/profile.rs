@@ -57,6 +57,10 @@ impl Profile {
         self.slept.count_ones() >= USUALLY
     }
 
+    pub fn always_sleeps(&self) -> bool {
+        self.slept == u8::MAX
+    }
+
     pub fn row_waits(&self) -> u32 {
         self.waited_for_row.count_ones()
     }

@@ -65,6 +65,10 @@ pub fn orders(workers: &Workers, is_slow_tick: bool, cx: &Context) -> Vec<Sample
         let interval = match worker.state() {
             // The more there are, the less one of them matters.
             Long => TICK * workers.count(&[Long]) as Nanos,
+            // So many cannot all use a quantum any sooner, and most will have ended by then.
+            Blocked if worker.resumes_as == Blocked => (cx.elapsed(worker.since) / 4)
+                .max(QUANTUM * workers.count(&[Blocked]) as Nanos)
+                .clamp(TICK, SECOND),
             Blocked => (cx.elapsed(worker.since) / 4).clamp(TICK, SECOND),
             _ => return false,
         };

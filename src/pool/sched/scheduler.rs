@@ -11,7 +11,7 @@ use super::profile::Profiles;
 use super::request::Request;
 use super::sampling::{self, Sample, SampleOrder};
 use super::slots::Slots;
-use super::tuning::{ALERT_TICK, IMBALANCE, LEVELS, MOST_SLOTS, SHRINK_EVERY, TICK};
+use super::tuning::{ALERT_TICK, IMBALANCE, LEVELS, MOST_SLOTS, RECHECK_EVERY, SHRINK_EVERY, TICK};
 use super::workers::{WorkerState, WorkerState::*, Workers};
 use crate::pool::host::{Idle, Priority, Wait};
 use crate::pool::time::Nanos;
@@ -36,7 +36,7 @@ pub struct Start<T> {
     pub entry: T,
     pub opens_transaction: bool,
     /// Whether `Usage::slept` is wanted, which takes two system calls.
-    pub may_commit: bool,
+    pub counts_sleeps: bool,
 }
 
 /// What a group needs done after an event.
@@ -174,7 +174,10 @@ impl<T> Scheduler<T> {
         let request =
             self.backlog
                 .admit(choice, prediction.profile.cost(), gate, &mut self.counters);
-        let may_commit = cx.config.adaptive && request.may_commit();
+        let is_taken_to_sleep = state == Blocked
+            && prediction.profile.always_sleeps()
+            && !(self.counters.get(Counter::SleeperStarts)).is_multiple_of(RECHECK_EVERY);
+        let counts_sleeps = cx.config.adaptive && request.may_commit() && !is_taken_to_sleep;
         let mut job = Job {
             connection: request.connection,
             started_at: cx.now,
@@ -186,6 +189,7 @@ impl<T> Scheduler<T> {
             is_known: prediction.is_known,
             level: choice.class.level,
             noted_level: 0,
+            is_taken_to_sleep,
             has_blocked: false,
             has_waited_for_row: false,
         };
@@ -203,7 +207,7 @@ impl<T> Scheduler<T> {
         Start {
             entry: request.entry,
             opens_transaction: choice.class.opens_transaction,
-            may_commit,
+            counts_sleeps,
         }
     }
 

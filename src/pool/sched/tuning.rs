@@ -24,6 +24,8 @@ pub const ASSUMED_COST: Nanos = 50 * MICROSECOND;
 pub const PROFILES: usize = 2048;
 /// A request that is quicker has not waited for a disk, whatever else made it sleep.
 pub const SHORTEST_SLEEP: Nanos = 150 * MICROSECOND;
+/// Of the runs of shapes that always sleep, one in so many is checked, which takes two system calls.
+pub const RECHECK_EVERY: u64 = 13;
 
 // Order
 
@@ -79,6 +81,8 @@ pub const TICK: Nanos = 8 * MILLISECOND;
 pub const ALERT_TICK: Nanos = MILLISECOND;
 /// A worker that has had the last slot for this long holds its group up.
 pub const HELD_UP_AFTER: Nanos = MILLISECOND / 2;
+/// CPU time that a worker may use to fall asleep and wake up.
+pub const COST_OF_SLEEP: Nanos = 20 * MICROSECOND;
 /// Each queued request puts off the next pass over the queue by this, which bounds the passes' cost.
 pub const PASS_PAUSE: Nanos = 40 * MICROSECOND;
 /// Showing a request as waiting costs a microsecond, which a shorter wait is not worth.

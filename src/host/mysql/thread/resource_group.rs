@@ -77,7 +77,7 @@ static SESSIONS: Mutex<BTreeMap<u64, Arc<Binding>>> = Mutex::new(BTreeMap::new()
 static ANY_THREAD_WAS_MOVED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    static THIS_THREAD: Pid = gettid();
+    pub static THIS_THREAD: Pid = gettid();
     /// The connection that this thread serves, or 0.
     static SERVING: Cell<u64> = const { Cell::new(0) };
     /// The instrument and connection that the server last asked about, as it does before binding.

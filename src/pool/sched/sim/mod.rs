@@ -6,3 +6,4 @@ mod properties;
 mod scenarios;
 mod workload;
 mod world;
+mod writes;

@@ -51,7 +51,7 @@ struct Worker {
     /// The CPUs' service when it began to compute.
     computing_since: Option<Nanos>,
     is_asleep: bool,
-    /// The client, when it started, and whether it may commit.
+    /// The client, when it started, and whether its sleeps are counted.
     job: (usize, Nanos, bool),
 }
 
@@ -73,6 +73,9 @@ pub struct World {
     pub records: Vec<Record>,
     pub most_engaged: usize,
     pub most_lock_waiters: usize,
+    /// These two take system calls.
+    pub sleep_counts: u64,
+    pub samples: u64,
     /// The longest time in a row with an idle CPU, and a request that no row or setting held back.
     pub longest_idle: Nanos,
     config: Config,
@@ -99,6 +102,8 @@ impl World {
             records: sets.iter().map(|_| Record::default()).collect(),
             most_engaged: 0,
             most_lock_waiters: 0,
+            sleep_counts: 0,
+            samples: 0,
             longest_idle: 0,
             config,
             load: Load {
@@ -339,6 +344,7 @@ impl World {
             }
         };
         let samples: Vec<_> = orders.into_iter().map(sample).collect();
+        self.samples += samples.len() as u64;
         let pause = self.change(group, |scheduler, cx| {
             scheduler.tick(&samples, |_| false, cx)
         });
@@ -450,7 +456,8 @@ impl World {
     }
 
     fn start(&mut self, thread: Thread, start: Start<usize>) {
-        self.worker(thread).job = (start.entry, self.now, start.may_commit);
+        self.worker(thread).job = (start.entry, self.now, start.counts_sleeps);
+        self.sleep_counts += u64::from(start.counts_sleeps);
         let client = &mut self.clients[start.entry];
         let waited = self.now - client.waiting_since.take().expect("a request runs once");
         self.records[client.set].longest_wait = self.records[client.set].longest_wait.max(waited);
@@ -502,12 +509,12 @@ impl World {
 
     fn finish(&mut self, thread: Thread) {
         let (statement, now, worker) = (self.statement(thread), self.now, self.worker(thread));
-        let ((number, started_at, may_commit), slept) =
+        let ((number, started_at, counts_sleeps), slept) =
             (worker.job, std::mem::take(&mut worker.is_asleep));
         let usage = Usage {
             started_at,
             cpu: (now - started_at >= QUANTUM).then_some(worker.cpu),
-            slept: may_commit.then_some(slept),
+            slept: counts_sleeps.then_some(slept),
             refusal: None,
         };
         let client = &mut self.clients[number];
