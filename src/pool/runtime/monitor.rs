@@ -16,6 +16,9 @@ use crate::shape::Scratch;
 
 /// No timeout is shorter, so a new one never needs to wake the monitor.
 const TIDY_EVERY: Nanos = SECOND;
+/// Workers beyond `max_unused_threads` stay for this long, or each burst of writes would have to
+/// create a thread for each of its first statements.
+const UNUSED_AFTER: Nanos = 5 * SECOND;
 /// A shorter stay at the thread limit is only counted.
 const WARN_OF_LIMIT_AFTER: Nanos = 5 * SECOND;
 
@@ -233,8 +236,7 @@ fn tidy(runtime: &Arc<Runtime>, group: &Arc<Group>, is_draining: bool, cx: &Cont
     });
     let retire = |before| group.retire_parked(runtime, before, cx);
     while idle_before(is_closed, cx).is_some_and(retire) {}
-    // Not at once, or a load whose workers come and go would create one for each request.
     let parked = || group.inspect(|state| state.scheduler.workers().count(&[WorkerState::Parked]));
-    while parked() > cx.config.max_unused_threads && retire(cx.now.saturating_sub(TIDY_EVERY)) {}
+    while parked() > cx.config.max_unused_threads && retire(cx.now.saturating_sub(UNUSED_AFTER)) {}
     while runtime.gauges.workers() > cx.config.max_threads && retire(Nanos::MAX) {}
 }

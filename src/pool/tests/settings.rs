@@ -17,9 +17,12 @@ fn idle_workers_beyond_the_limit_exit_before_their_timeout() {
     world.tick(5 * SECOND);
     clients.iter().for_each(|client| client.release());
     world.let_spare_pollers_park(5);
-    world.tick(SECOND);
+    let parked = world.workers(Parked);
+    world.tick(3 * SECOND);
+    assert!(parked > 2 && world.workers(Parked) == parked);
+    world.tick(2 * SECOND);
     assert_eq!(world.workers(Parked), 2);
-    world.tick(50 * SECOND);
+    world.tick(45 * SECOND);
     assert_eq!(world.workers(Parked), 2);
     world.finish();
 }
