@@ -1,4 +1,4 @@
-//! All that can hold a request back: its level, the operator's limits, busy rows, and gathering.
+//! All that can hold a request back: its level, the operator's limits, busy rows, and flushes.
 //!
 //! Each yields in the end, because the request that would release everyone may be the one held.
 
@@ -7,7 +7,8 @@ use super::profile::{Profile, Profiles};
 use super::queue::{Band, Class, Head, Hold};
 use super::request::{NO_SHAPE, Request, Work};
 use super::tuning::{
-    CONTENDED, GATHER, LEVEL_PATIENCE, LEVELS, ROW_WAITERS, SATURATED, STUCK_AFTER,
+    CONTENDED, GATHER, LEVEL_PATIENCE, LEVELS, MOST_SLEEPERS, ROW_WAITERS, SATURATED, SLOW_FLUSH,
+    STUCK_AFTER,
 };
 use super::workers::Workers;
 use crate::pool::host::Priority;
@@ -68,6 +69,12 @@ impl<'a> Gate<'a> {
                 Hold::Gathering
             } else if self.lacks_rows(profile) && !account.has_locks && !request.is_exempt() {
                 Hold::Rows(shape)
+            } else if profile.sleeps()
+                && profile.level() == 0
+                && request.may_commit()
+                && !request.is_exempt()
+            {
+                Hold::Sleepers
             } else {
                 Hold::Nothing
             };
@@ -146,6 +153,10 @@ impl<'a> Gate<'a> {
                         .profiles
                         .get(shape)
                         .is_some_and(|it| self.lacks_rows(it))
+            }
+            Hold::Sleepers => {
+                let (count, moved_at) = self.workers.sleepers();
+                count < MOST_SLEEPERS || cx.elapsed(moved_at) >= SLOW_FLUSH
             }
             // Those that were queued when the first of them started go with it.
             Hold::Gathering => {

@@ -34,6 +34,8 @@ pub struct Job {
     pub(super) level: usize,
     /// The dearest level that its profile has been told of.
     pub(super) noted_level: usize,
+    /// It started without a slot, because its shape sleeps.
+    pub(super) is_sleeper: bool,
     /// On its shape's word, in place of `Usage::slept`.
     pub(super) is_taken_to_sleep: bool,
     pub(super) has_blocked: bool,

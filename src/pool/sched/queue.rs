@@ -31,6 +31,8 @@ pub enum Hold {
     Rows(ShapeId),
     /// A commit, which waits for others to share a flush with.
     Gathering,
+    /// A write that commits by itself, of which only so many share a flush.
+    Sleepers,
 }
 
 /// The gates treat all requests of a class alike, so they need to see only its first.

@@ -11,7 +11,9 @@ use super::profile::Profiles;
 use super::request::Request;
 use super::sampling::{self, Sample, SampleOrder};
 use super::slots::Slots;
-use super::tuning::{ALERT_TICK, IMBALANCE, LEVELS, MOST_SLOTS, RECHECK_EVERY, SHRINK_EVERY, TICK};
+use super::tuning::{
+    ALERT_TICK, IMBALANCE, LEVELS, MOST_SLEEPERS, MOST_SLOTS, RECHECK_EVERY, SHRINK_EVERY, TICK,
+};
 use super::workers::{WorkerState, WorkerState::*, Workers};
 use crate::pool::host::{Idle, Priority, Wait};
 use crate::pool::time::Nanos;
@@ -154,7 +156,7 @@ impl<T> Scheduler<T> {
             Long
         } else if prediction.profile.sleeps()
             && request.may_commit()
-            && self.workers.count(&[Blocked]) < MOST_SLOTS
+            && self.workers.sleepers().0 < MOST_SLEEPERS
         {
             Blocked
         } else {
@@ -189,6 +191,7 @@ impl<T> Scheduler<T> {
             is_known: prediction.is_known,
             level: choice.class.level,
             noted_level: 0,
+            is_sleeper: state == Blocked,
             is_taken_to_sleep,
             has_blocked: false,
             has_waited_for_row: false,

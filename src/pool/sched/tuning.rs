@@ -58,6 +58,11 @@ pub const ROW_WAITERS: usize = 4;
 pub const STUCK_AFTER: Nanos = 50 * MILLISECOND;
 /// The longest that a commit waits, while its group has other work, to share a flush with more.
 pub const GATHER: Nanos = 4 * MILLISECOND;
+/// The most requests that a group runs without a slot because they sleep. More commits at once make
+/// a flush no cheaper.
+pub const MOST_SLEEPERS: usize = 96;
+/// With none of those starting or ending for this long, the CPU has time for more.
+pub const SLOW_FLUSH: Nanos = 20 * MILLISECOND;
 /// A limit still counts as in force for this long, since it lifts each time that a request ends.
 pub const LIMIT_MEMORY: Nanos = SECOND;
 /// Enough for a client's opening statements, and for an operator to undo a delay.
@@ -65,8 +70,7 @@ pub const UNDELAYED_REQUESTS: u8 = 4;
 
 // Slots
 
-/// The most slots of a group, and the most requests that it starts without one because they sleep.
-/// More commits at once make a flush no cheaper.
+/// The most slots of a group.
 pub const MOST_SLOTS: usize = 96;
 /// While the pool is bypassed, the kernel wakes one of so many for a request, with no hand-off.
 pub const SPARE_POLLERS: usize = 16;

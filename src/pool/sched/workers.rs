@@ -108,6 +108,8 @@ pub struct Workers {
     long: [usize; LEVELS],
     tied_up: FxHashMap<ShapeId, TiedUp>,
     lock_waiters: usize,
+    sleepers: usize,
+    sleeper_moved_at: Nanos,
     epoch: u64,
     idleness: Idleness,
 }
@@ -138,6 +140,12 @@ impl Workers {
         self.lock_waiters
     }
 
+    /// Those that started as sleepers, and are neither dear nor waiting for a lock; and when one
+    /// last came or went.
+    pub(super) fn sleepers(&self) -> (usize, Nanos) {
+        (self.sleepers, self.sleeper_moved_at)
+    }
+
     /// The user and the shape of each.
     pub fn lock_waiters_by_cap(&self) -> impl Iterator<Item = Capped> {
         let waiting = self.all.iter().filter(|(_, it)| it.state == Waiting);
@@ -162,7 +170,7 @@ impl Workers {
 
     #[cfg(all(test, not(loom)))]
     pub(super) fn has_nothing_tied_up(&self) -> bool {
-        self.tied_up.is_empty() && self.long == [0; _] && self.lock_waiters == 0
+        self.tied_up.is_empty() && self.long == [0; _] && self.lock_waiters + self.sleepers == 0
     }
 
     pub(super) fn active(&self) -> impl Iterator<Item = (usize, &Worker)> {
@@ -284,6 +292,10 @@ impl Workers {
         match state {
             Long => step(&mut self.long[job.level]),
             Waiting if job.wait.is_some_and(Wait::is_for_lock) => step(&mut self.lock_waiters),
+            _ if job.is_sleeper => {
+                step(&mut self.sleepers);
+                self.sleeper_moved_at = now;
+            }
             _ => {}
         }
         let shape = job.work.shape().unwrap_or(NO_SHAPE);

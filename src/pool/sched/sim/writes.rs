@@ -40,3 +40,24 @@ fn a_shape_that_stops_sleeping_is_found_out() {
     assert!(world.records[1].scripts > 500);
     assert!((10..40).contains(&world.count(Counter::SleeperStarts)));
 }
+
+#[test]
+fn writes_beyond_a_full_flush_wait_without_a_thread() {
+    let probe = repeating(1, &[POINT.think(5 * MS)]);
+    let world = settled([repeating(1000, &[write(5 * MS)]), probe]);
+    assert!(world.most_engaged <= 110, "{}", world.most_engaged);
+    // 96 in each 5 ms, for half a second.
+    assert!(world.records[0].scripts >= 9600 * 9 / 10);
+    assert!(world.records[1].longest_wait <= 2 * MS);
+}
+
+#[test]
+fn writes_that_are_stuck_hold_back_no_other() {
+    let stuck = repeating(100, &[&[write(MS); 4][..], &[write(10 * SECOND)]].concat());
+    let other = Statement {
+        text: Some(21),
+        ..write(MS)
+    };
+    let world = settled([repeating(1, &[other]), stuck]);
+    assert!(world.records[0].scripts > 200);
+}
