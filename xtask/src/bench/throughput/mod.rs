@@ -41,13 +41,12 @@ pub fn run(options: &Options) -> Result<()> {
     for pinning in options.pinnings() {
         let mut all = Vec::new();
         for &kind in &options.field.servers {
-            let series = measure(options, kind, pinning, &cpus, &out).map_err(|error| {
+            let series = measure(options, kind, pinning, &cpus, &all, &out).map_err(|error| {
                 eprintln!("{}", take_error_logs());
                 error.context(format!("{kind}, {pinning}"))
             })?;
             report(&series);
             all.push(series);
-            Record::of(&all, options, cpus.len()).save(&out)?;
         }
         if all.len() > 1 {
             println!("\nAll servers, {pinning}");
@@ -64,6 +63,7 @@ fn measure(
     kind: ServerKind,
     pinning: Pinning,
     cpus: &[usize],
+    earlier: &[Series],
     out: &Path,
 ) -> Result<Series> {
     let version = fetch::server(kind)?.version;
@@ -130,6 +130,8 @@ fn measure(
             series.cells.push(cell);
             // Each time, so that a run that is cut short leaves what it has measured.
             save(options, &series, cpus.len(), out)?;
+            let all = [earlier, slice::from_ref(&series)].concat();
+            Record::of(&all, options, cpus.len()).save(out)?;
         }
     }
     // Only the logs of servers that are running when something fails are of interest.

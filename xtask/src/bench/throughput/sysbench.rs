@@ -64,7 +64,7 @@ fn run(
     let mut command = fetch::sysbench()?;
     command
         .args(arguments)
-        .args(["--rand-type=uniform", "--thread-init-timeout=120"])
+        .arg("--rand-type=uniform")
         // Time for every thread to start.
         .arg(format!("--time={}", 1 + threads / 4096))
         .arg(format!("--mysql-host={}", address.ip()))
