@@ -11,6 +11,9 @@ use super::tuning::LEVELS;
 use super::turns::Turns;
 use crate::shape::ShapeId;
 
+/// Requests that an empty backlog keeps room for, so that a light load allocates nothing.
+const KEPT_ROOM: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Band {
     High,
@@ -28,6 +31,8 @@ pub enum Hold {
     Rows(ShapeId),
     /// A commit, which waits for others to share a flush with.
     Gathering,
+    /// A write that commits by itself, of which only so many share a flush.
+    Sleepers,
 }
 
 /// The gates treat all requests of a class alike, so they need to see only its first.
@@ -173,7 +178,7 @@ impl<T> Queues<T> {
     }
 
     pub fn shrink(&mut self) {
-        if self.requests.is_empty() {
+        if self.requests.is_empty() && self.requests.capacity() > KEPT_ROOM {
             (self.requests, self.spare) = Default::default();
         }
     }

@@ -11,7 +11,9 @@ use super::profile::Profiles;
 use super::request::Request;
 use super::sampling::{self, Sample, SampleOrder};
 use super::slots::Slots;
-use super::tuning::{ALERT_TICK, IMBALANCE, LEVELS, MOST_SLOTS, SHRINK_EVERY, TICK};
+use super::tuning::{
+    ALERT_TICK, IMBALANCE, LEVELS, MOST_SLEEPERS, MOST_SLOTS, RECHECK_EVERY, SHRINK_EVERY, TICK,
+};
 use super::workers::{WorkerState, WorkerState::*, Workers};
 use crate::pool::host::{Idle, Priority, Wait};
 use crate::pool::time::Nanos;
@@ -36,7 +38,7 @@ pub struct Start<T> {
     pub entry: T,
     pub opens_transaction: bool,
     /// Whether `Usage::slept` is wanted, which takes two system calls.
-    pub may_commit: bool,
+    pub counts_sleeps: bool,
 }
 
 /// What a group needs done after an event.
@@ -154,7 +156,7 @@ impl<T> Scheduler<T> {
             Long
         } else if prediction.profile.sleeps()
             && request.may_commit()
-            && self.workers.count(&[Blocked]) < MOST_SLOTS
+            && self.workers.sleepers().0 < MOST_SLEEPERS
         {
             Blocked
         } else {
@@ -174,7 +176,10 @@ impl<T> Scheduler<T> {
         let request =
             self.backlog
                 .admit(choice, prediction.profile.cost(), gate, &mut self.counters);
-        let may_commit = cx.config.adaptive && request.may_commit();
+        let is_taken_to_sleep = state == Blocked
+            && prediction.profile.always_sleeps()
+            && !(self.counters.get(Counter::SleeperStarts)).is_multiple_of(RECHECK_EVERY);
+        let counts_sleeps = cx.config.adaptive && request.may_commit() && !is_taken_to_sleep;
         let mut job = Job {
             connection: request.connection,
             started_at: cx.now,
@@ -186,6 +191,8 @@ impl<T> Scheduler<T> {
             is_known: prediction.is_known,
             level: choice.class.level,
             noted_level: 0,
+            is_sleeper: state == Blocked,
+            is_taken_to_sleep,
             has_blocked: false,
             has_waited_for_row: false,
         };
@@ -203,7 +210,7 @@ impl<T> Scheduler<T> {
         Start {
             entry: request.entry,
             opens_transaction: choice.class.opens_transaction,
-            may_commit,
+            counts_sleeps,
         }
     }
 
@@ -330,18 +337,18 @@ impl<T> Scheduler<T> {
         (account, holds_reply)
     }
 
-    /// The requests that are due for a review. A busy group's workers see to that, so the monitor,
+    /// Adds the requests that are due for a review. A busy group's workers see to that, so the monitor,
     /// which all groups share, waits a tick longer.
-    pub fn take_review(&mut self, is_monitor: bool, cx: &Context) -> Vec<T>
+    pub fn take_review(&mut self, is_monitor: bool, due: &mut Vec<T>, cx: &Context)
     where
         T: Clone,
     {
         let is_busy = cx.elapsed(self.started_at) < ALERT_TICK;
         if cx.now < self.review_at + TICK * Nanos::from(is_monitor && is_busy) {
-            return Vec::new();
+            return;
         }
         self.review_at = cx.now + backlog::pause_for(self.backlog.len());
-        backlog::to_review(self.backlog.requests(), cx)
+        due.extend(backlog::to_review(self.backlog.requests(), cx));
     }
 
     // The monitor ticks.

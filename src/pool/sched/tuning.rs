@@ -24,6 +24,8 @@ pub const ASSUMED_COST: Nanos = 50 * MICROSECOND;
 pub const PROFILES: usize = 2048;
 /// A request that is quicker has not waited for a disk, whatever else made it sleep.
 pub const SHORTEST_SLEEP: Nanos = 150 * MICROSECOND;
+/// Of the runs of shapes that always sleep, one in so many is checked, which takes two system calls.
+pub const RECHECK_EVERY: u64 = 13;
 
 // Order
 
@@ -56,6 +58,11 @@ pub const ROW_WAITERS: usize = 4;
 pub const STUCK_AFTER: Nanos = 50 * MILLISECOND;
 /// The longest that a commit waits, while its group has other work, to share a flush with more.
 pub const GATHER: Nanos = 4 * MILLISECOND;
+/// The most requests that a group runs without a slot because they sleep. More commits at once make
+/// a flush no cheaper.
+pub const MOST_SLEEPERS: usize = 96;
+/// With none of those starting or ending for this long, the CPU has time for more.
+pub const SLOW_FLUSH: Nanos = 20 * MILLISECOND;
 /// A limit still counts as in force for this long, since it lifts each time that a request ends.
 pub const LIMIT_MEMORY: Nanos = SECOND;
 /// Enough for a client's opening statements, and for an operator to undo a delay.
@@ -63,8 +70,7 @@ pub const UNDELAYED_REQUESTS: u8 = 4;
 
 // Slots
 
-/// The most slots of a group, and the most requests that it starts without one because they sleep.
-/// More commits at once make a flush no cheaper.
+/// The most slots of a group.
 pub const MOST_SLOTS: usize = 96;
 /// While the pool is bypassed, the kernel wakes one of so many for a request, with no hand-off.
 pub const SPARE_POLLERS: usize = 16;
@@ -79,6 +85,8 @@ pub const TICK: Nanos = 8 * MILLISECOND;
 pub const ALERT_TICK: Nanos = MILLISECOND;
 /// A worker that has had the last slot for this long holds its group up.
 pub const HELD_UP_AFTER: Nanos = MILLISECOND / 2;
+/// CPU time that a worker may use to fall asleep and wake up.
+pub const COST_OF_SLEEP: Nanos = 20 * MICROSECOND;
 /// Each queued request puts off the next pass over the queue by this, which bounds the passes' cost.
 pub const PASS_PAUSE: Nanos = 40 * MICROSECOND;
 /// Showing a request as waiting costs a microsecond, which a shorter wait is not worth.
@@ -92,6 +100,8 @@ pub const SILENT_FOR: Nanos = 10 * MILLISECOND;
 pub const LONGEST_BATCH: Nanos = MILLISECOND;
 /// By then no worker is likely to come for held replies, and the monitor sends them.
 pub const ABANDONED_AFTER: Nanos = 20 * MILLISECOND;
+/// The groups that a worker calls on and steals from, by their distance. The monitor reaches all.
+pub const NEIGHBOURS: [isize; 4] = [1, -1, 2, -2];
 /// A busy group compares its queue with another's once in this many requests.
 pub const COMPARE_EVERY: u64 = 8;
 /// It helps if that one is this much older than twice its own. Less is the noise of a batch.

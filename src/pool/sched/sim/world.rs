@@ -9,7 +9,7 @@ use super::cpus::Cpus;
 use super::workload::{Clients, Record, Statement};
 use crate::pool::config::Config;
 use crate::pool::host::{Idle, Wait};
-use crate::pool::sched::tuning::{QUANTUM, TICK};
+use crate::pool::sched::tuning::{NEIGHBOURS, QUANTUM, TICK};
 use crate::pool::sched::*;
 use crate::pool::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::shape::{Command, Opening, Scope, Shape, ShapeId, User};
@@ -51,7 +51,7 @@ struct Worker {
     /// The CPUs' service when it began to compute.
     computing_since: Option<Nanos>,
     is_asleep: bool,
-    /// The client, when it started, and whether it may commit.
+    /// The client, when it started, and whether its sleeps are counted.
     job: (usize, Nanos, bool),
 }
 
@@ -65,6 +65,7 @@ struct Group {
     workers: BTreeMap<usize, Worker>,
     offers: Levels,
     wants: Levels,
+    acquaintance: Option<usize>,
     engaged: usize,
 }
 
@@ -72,6 +73,9 @@ pub struct World {
     pub records: Vec<Record>,
     pub most_engaged: usize,
     pub most_lock_waiters: usize,
+    /// These two take system calls.
+    pub sleep_counts: u64,
+    pub samples: u64,
     /// The longest time in a row with an idle CPU, and a request that no row or setting held back.
     pub longest_idle: Nanos,
     config: Config,
@@ -98,6 +102,8 @@ impl World {
             records: sets.iter().map(|_| Record::default()).collect(),
             most_engaged: 0,
             most_lock_waiters: 0,
+            sleep_counts: 0,
+            samples: 0,
             longest_idle: 0,
             config,
             load: Load {
@@ -256,23 +262,30 @@ impl World {
             }
             None => {}
         }
-        self.call_thief(index, news);
+        self.call_thief(self.neighbours(index), news);
         result
     }
 
-    fn call_thief(&mut self, victim: usize, offers: Levels) {
-        let _ = offers != 0
-            && (0..self.groups.len()).any(|thief| {
-                thief != victim
-                    && self.groups[thief].wants & offers != 0
-                    && self.wake_sleeper(thief)
-            });
+    fn neighbours(&self, group: usize) -> impl Iterator<Item = usize> + use<> {
+        let (all, end) = (
+            NEIGHBOURS.map(|step| group.wrapping_add_signed(step)),
+            self.groups.len(),
+        );
+        all.into_iter().filter(move |&it| it < end)
+    }
+
+    fn call_thief(
+        &mut self,
+        mut among: impl Iterator<Item = usize>,
+        offers: Levels,
+    ) -> Option<usize> {
+        among.find(|&thief| self.groups[thief].wants & offers != 0 && self.wake_sleeper(thief))
     }
 
     fn find_victim(&self, thief: usize) -> Option<(usize, Levels)> {
         let levels = |victim: usize| self.groups[victim].offers & self.groups[thief].wants;
-        (0..self.groups.len())
-            .filter(|&it| it != thief)
+        (self.groups[thief].acquaintance.into_iter())
+            .chain(self.neighbours(thief))
             .map(|it| (it, levels(it)))
             .find(|&(_, levels)| levels != 0)
     }
@@ -331,13 +344,17 @@ impl World {
             }
         };
         let samples: Vec<_> = orders.into_iter().map(sample).collect();
+        self.samples += samples.len() as u64;
         let pause = self.change(group, |scheduler, cx| {
             scheduler.tick(&samples, |_| false, cx)
         });
         if self.groups[group].scheduler.has_surplus_poller(&cx) {
             self.wake_sleeper(group);
         }
-        self.call_thief(group, self.groups[group].offers);
+        let others = (0..self.groups.len()).rev().filter(|&it| it != group);
+        if let Some(thief) = self.call_thief(others, self.groups[group].offers) {
+            self.groups[thief].acquaintance = Some(group);
+        }
         pause
     }
 
@@ -439,7 +456,8 @@ impl World {
     }
 
     fn start(&mut self, thread: Thread, start: Start<usize>) {
-        self.worker(thread).job = (start.entry, self.now, start.may_commit);
+        self.worker(thread).job = (start.entry, self.now, start.counts_sleeps);
+        self.sleep_counts += u64::from(start.counts_sleeps);
         let client = &mut self.clients[start.entry];
         let waited = self.now - client.waiting_since.take().expect("a request runs once");
         self.records[client.set].longest_wait = self.records[client.set].longest_wait.max(waited);
@@ -491,12 +509,12 @@ impl World {
 
     fn finish(&mut self, thread: Thread) {
         let (statement, now, worker) = (self.statement(thread), self.now, self.worker(thread));
-        let ((number, started_at, may_commit), slept) =
+        let ((number, started_at, counts_sleeps), slept) =
             (worker.job, std::mem::take(&mut worker.is_asleep));
         let usage = Usage {
             started_at,
             cpu: (now - started_at >= QUANTUM).then_some(worker.cpu),
-            slept: may_commit.then_some(slept),
+            slept: counts_sleeps.then_some(slept),
             refusal: None,
         };
         let client = &mut self.clients[number];
