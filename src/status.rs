@@ -87,6 +87,7 @@ pub const ALL: &[Status] = &[
     status(c"Threadpool_head_starts", |pool| count(pool, Counter::HeadStarts)),
     status(c"Threadpool_hurried", |pool| count(pool, Counter::Hurried)),
     status(c"Threadpool_held_for_rows", |pool| count(pool, Counter::HeldForRows)),
+    status(c"Threadpool_held_for_flush", |pool| count(pool, Counter::HeldForFlush)),
     status(c"Threadpool_steals", |pool| count(pool, Counter::Steals)),
     status(c"Threadpool_stalls", |pool| count(pool, Counter::Stalls)),
     status(c"Threadpool_unreported_blocks", |pool| count(pool, Counter::UnreportedBlocks)),

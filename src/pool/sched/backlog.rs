@@ -253,6 +253,10 @@ impl<T> Backlog<T> {
         counters.add_if(Counter::Hurried, gate.is_hurried(&request));
         counters.add_if(Counter::GatheredCommits, class.hold == Hold::Gathering);
         counters.add_if(Counter::HeldForRows, matches!(class.hold, Hold::Rows(_)));
+        counters.add_if(
+            Counter::HeldForFlush,
+            class.hold == Hold::Sleepers && gate.fills_flush(),
+        );
         request
     }
 

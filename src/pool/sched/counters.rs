@@ -31,6 +31,7 @@ pub enum Counter {
     HeadStarts,
     Hurried,
     HeldForRows,
+    HeldForFlush,
     LevelYields,
     CapWaits,
     DryCapWaits,

@@ -166,6 +166,11 @@ impl<'a> Gate<'a> {
         is_open && !self.lacks_transaction(head.class)
     }
 
+    /// Whether a write that starts now takes the last place, or has none.
+    pub fn fills_flush(self) -> bool {
+        self.workers.sleepers().0 + 1 >= MOST_SLEEPERS
+    }
+
     fn lacks_rows(self, profile: Profile) -> bool {
         profile.row_waits()
             >= if self.workers.are_busy() {

@@ -39,6 +39,7 @@ fn a_shape_that_stops_sleeping_is_found_out() {
     .run(SECOND / 2);
     assert!(world.records[1].scripts > 500);
     assert!((10..40).contains(&world.count(Counter::SleeperStarts)));
+    assert_eq!(world.count(Counter::HeldForFlush), 0);
 }
 
 #[test]
@@ -46,6 +47,7 @@ fn writes_beyond_a_full_flush_wait_without_a_thread() {
     let probe = repeating(1, &[POINT.think(5 * MS)]);
     let world = settled([repeating(1000, &[write(5 * MS)]), probe]);
     assert!(world.most_engaged <= 110, "{}", world.most_engaged);
+    assert!(world.count(Counter::HeldForFlush) > 0);
     // 96 in each 5 ms, for half a second.
     assert!(world.records[0].scripts >= 9600 * 9 / 10);
     assert!(world.records[1].longest_wait <= 2 * MS);
