@@ -42,7 +42,12 @@ pub fn prepare(server: &Server) -> Result<()> {
         "GRANT EXECUTE ON test.* TO analyst",
         "GRANT reader TO analyst",
     ]);
-    statements.try_for_each(|sql| server.execute(sql))
+    statements.try_for_each(|sql| server.execute(sql))?;
+    // MySQL can deny a role's rights after a KILL amid FLUSH PRIVILEGES, also without the plugin.
+    if !server.kind().is_mariadb() {
+        server.execute("GRANT SELECT ON test.* TO analyst")?;
+    }
+    Ok(())
 }
 
 pub fn act(round: &Round<'_>, random: &mut Rng) -> Result<()> {
