@@ -24,16 +24,19 @@ pub fn payload_length(header: &[u8]) -> usize {
 }
 
 fn length_bytes(length: usize) -> [u8; 3] {
-    assert!(
-        length < LONGEST_PAYLOAD,
-        "commands of 16 MB or more are not supported"
-    );
     let [low, middle, high, ..] = length.to_le_bytes();
     [low, middle, high]
 }
 
 pub fn frame(sequence: u8, payload: &[u8]) -> Vec<u8> {
-    [&length_bytes(payload.len())[..], &[sequence], payload].concat()
+    let whole = payload.chunks_exact(LONGEST_PAYLOAD);
+    let (last, mut packets) = (whole.remainder(), Vec::new());
+    for (index, part) in whole.chain([last]).enumerate() {
+        packets.extend(length_bytes(part.len()));
+        packets.push(sequence.wrapping_add(index as u8));
+        packets.extend_from_slice(part);
+    }
+    packets
 }
 
 pub struct Channel {
@@ -66,21 +69,22 @@ impl Channel {
         })
     }
 
-    /// Wraps framed packets in one compressed packet, if compression is on.
+    /// Wraps framed packets in one compressed packet for each 8 MB, if compression is on.
     pub fn pack(&self, packets: Vec<u8>) -> io::Result<Vec<u8>> {
         if !self.compressed {
             return Ok(packets);
         }
-        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(&packets)?;
-        let body = encoder.finish()?;
-        Ok([
-            &length_bytes(body.len())[..],
-            &[0],
-            &length_bytes(packets.len()),
-            &body,
-        ]
-        .concat())
+        let mut packed = Vec::new();
+        for (sequence, part) in packets.chunks(LONGEST_PAYLOAD / 2).enumerate() {
+            let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(part)?;
+            let body = encoder.finish()?;
+            packed.extend(length_bytes(body.len()));
+            packed.push(sequence as u8);
+            packed.extend(length_bytes(part.len()));
+            packed.extend(body);
+        }
+        Ok(packed)
     }
 
     /// One write to the socket, and under TLS one record.

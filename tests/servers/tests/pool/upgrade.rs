@@ -182,24 +182,24 @@ fn a_release_under_another_name_takes_over(kind: ServerKind) -> Result<()> {
 
 fn a_release_that_cannot_hand_over_needs_a_restart(kind: ServerKind) -> Result<()> {
     const ADVICE: &str = "a restart of the server is needed";
-    with_server(Server::builder(kind), |server| {
-        fs::write(
-            server.dir().join("plugin/sluice-old.so"),
-            without_handover(server)?,
-        )?;
-        server.execute(&install_from("old"))?;
-        let mut operator = pooled_client(server)?;
-        operator.execute(UNINSTALL_PLUGIN)?;
-        let refusal = operator
-            .query(INSTALL_PLUGIN)?
-            .rows()
-            .expect_err("it is refused");
-        assert_eq!(refusal.code, codes::CANNOT_INITIALISE_PLUGIN);
-        assert!(refusal.message.contains(ADVICE), "{refusal}");
-        assert!(server.error_log().contains(ADVICE));
-        operator.ping()?;
-        Client::connect(&endpoint(server))?.ping()
-    })
+    let server = Server::builder(kind).start()?;
+    fs::write(
+        server.dir().join("plugin/sluice-old.so"),
+        without_handover(&server)?,
+    )?;
+    server.execute(&install_from("old"))?;
+    let mut operator = pooled_client(&server)?;
+    operator.execute(UNINSTALL_PLUGIN)?;
+    let refusal = operator
+        .query(INSTALL_PLUGIN)?
+        .rows()
+        .expect_err("it is refused");
+    assert_eq!(refusal.code, codes::CANNOT_INITIALISE_PLUGIN);
+    assert!(refusal.message.contains(ADVICE), "{refusal}");
+    assert!(server.error_log().contains(ADVICE));
+    operator.ping()?;
+    Client::connect(&endpoint(&server))?.ping()?;
+    server.shutdown()
 }
 
 fn the_start_is_logged_at_the_default_verbosity(kind: ServerKind) -> Result<()> {
