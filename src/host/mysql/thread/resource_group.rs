@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
 use std::io;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed, Ordering::Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed, Ordering::Release};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
@@ -74,7 +74,6 @@ static SERVERS: OnceLock<(Symbols, Service)> = OnceLock::new();
 static OURS: OnceLock<Service> = OnceLock::new();
 /// By connection id.
 static SESSIONS: Mutex<BTreeMap<u64, Arc<Binding>>> = Mutex::new(BTreeMap::new());
-static ANY_THREAD_WAS_MOVED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     pub static THIS_THREAD: Pid = gettid();
@@ -178,23 +177,18 @@ impl State {
         let Some(thread) = self.thread else {
             return Ok(());
         };
-        self.note_move();
+        self.thread_is_moved = true;
         match &self.placement {
             Some(placement) => placement.apply_to(thread),
             None => restore(thread),
         }
     }
 
-    fn note_move(&mut self) {
-        self.thread_is_moved = true;
-        ANY_THREAD_WAS_MOVED.store(true, Relaxed);
-    }
-
     /// The thread that the server is to bind for this session.
     fn target(&mut self, connection: u64) -> io::Result<Pid> {
         if connection == SERVING.get() {
             self.stand_in = None;
-            self.note_move();
+            self.thread_is_moved = true;
             return Ok(gettid());
         }
         if self.stand_in.is_some() {
@@ -213,7 +207,7 @@ impl State {
     fn adopt(&mut self, is_own: bool, is_default: bool) -> io::Result<()> {
         let stand_in = self.stand_in.take();
         let bound = if is_own {
-            self.note_move();
+            self.thread_is_moved = true;
             self.thread
         } else {
             stand_in.as_ref().map(|stand_in| stand_in.id)
@@ -227,18 +221,16 @@ impl State {
     }
 }
 
-/// That of a thread of the server's, if a resource group has made it unusual.
+/// The calling thread's placement, if a resource group has made it unusual.
 pub fn of_this_thread() -> Option<Placement> {
     let own = Placement::of(gettid()).ok()?;
-    let is_bound = own != Placement::usual().ok()?;
-    // It may yet start a worker.
-    ANY_THREAD_WAS_MOVED.fetch_or(is_bound, Relaxed);
-    is_bound.then_some(own)
+    (own != Placement::usual().ok()?).then_some(own)
 }
 
-/// A new thread starts with the placement of its creator, which may be serving a bound session.
+/// A new thread starts with the placement of its creator, which may be serving a bound session,
+/// also one that we have never seen: on a thread of its own, or in another release.
 pub fn leave_inherited() {
-    if ANY_THREAD_WAS_MOVED.load(Relaxed) {
+    if of_this_thread().is_some() {
         leave_group();
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use sluice_clients::{Client, Transport};
 use sluice_harness::{
-    Server, ServerBuilder, ServerKind,
+    INSTALL_PLUGIN, Server, ServerBuilder, ServerKind,
     process::{allowed_cpus, user_option},
     wait_until,
 };
@@ -22,6 +22,7 @@ pub const CASES: &[Case] = cases![
     one_sessions_errno_does_not_explain_anothers_hang_up,
     a_resource_group_follows_its_session if mysql_with_two_cpus,
     a_resource_group_outlasts_adoption_and_an_upgrade if mysql_with_two_cpus,
+    an_install_by_a_bound_session_binds_no_thread_of_the_pool if mysql_with_two_cpus,
     another_session_can_bind_alter_and_drop_a_resource_group if mysql_with_two_cpus,
     a_priority_that_cannot_be_raised_again_reaches_no_other_session if mysql,
 ];
@@ -263,6 +264,17 @@ fn a_resource_group_outlasts_adoption_and_an_upgrade(kind: ServerKind) -> Result
         bound.execute(&groups.alter)?;
         assert_eq!(placement_of(server, &mut bound, "")?, groups.last);
         Ok(())
+    })
+}
+
+fn an_install_by_a_bound_session_binds_no_thread_of_the_pool(kind: ServerKind) -> Result<()> {
+    with_server(Server::builder(kind).shim(), |server| {
+        let groups = Groups::create(server)?;
+        let mut operator = Client::connect(&endpoint(server))?;
+        operator.execute("SET RESOURCE GROUP one")?;
+        operator.execute(INSTALL_PLUGIN)?;
+        pooled_client(server)?;
+        groups.wait_until_no_thread_is_bound(server)
     })
 }
 
