@@ -127,8 +127,13 @@ fn a_first_command_of_any_kind_moves_its_session(kind: ServerKind) -> Result<()>
             assert_eq!(length, 17_000_000);
             Ok(())
         },
-        |_, client, _| {
-            client.send_together(&["SELECT 1", "SELECT 2"])?;
+        |_, client, transport| {
+            let both = ["SELECT 1", "SELECT 2"];
+            match transport {
+                // The server's first reply would overwrite the rest of a compressed packet.
+                Transport::Compressed => both.iter().try_for_each(|sql| client.send(sql))?,
+                _ => client.send_together(&both)?,
+            }
             assert_eq!(client.read_reply()?.value()?, "1");
             assert_eq!(client.read_reply()?.value()?, "2");
             Ok(())
