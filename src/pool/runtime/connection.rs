@@ -219,6 +219,7 @@ impl Connection {
             work,
             account: state.account,
             queued_at: state.since,
+            is_in_line: false,
         }
     }
 }

@@ -90,6 +90,9 @@ impl<T> Backlog<T> {
     }
 
     fn enqueue(&mut self, mut request: Request<T>, gate: Gate, counters: &mut Counters) {
+        request.is_in_line = (request.work.shape()).is_some_and(|shape| {
+            (self.queues.classes()).any(|(it, _)| it.hold == Hold::Rows(shape))
+        });
         let prediction = gate.classify(&request);
         let (level, cost) = (prediction.class.level, prediction.profile.cost());
         let tag = if request.goes_first() {
@@ -107,6 +110,11 @@ impl<T> Backlog<T> {
         } else {
             self.begin_turn(&mut request, level, cost)
         };
+        // A line is one user's. By turns, those who have just left it would go to its front.
+        let tag = match prediction.class.hold {
+            Hold::Rows(_) => self.queues.turns[level].clock(),
+            _ => tag,
+        };
         self.file(request, prediction.class, tag, gate);
     }
 
@@ -115,7 +123,8 @@ impl<T> Backlog<T> {
         self.queues.turns[level].begin(&mut request.account, level, cost, first_queued)
     }
 
-    fn file(&mut self, request: Request<T>, class: Class, mut tag: Tag, gate: Gate) {
+    fn file(&mut self, mut request: Request<T>, class: Class, mut tag: Tag, gate: Gate) {
+        request.is_in_line = matches!(class.hold, Hold::Rows(_));
         if gate.is_hurried(&request) {
             tag = tag.min(self.queues.turns[class.level].front());
         }

@@ -67,7 +67,10 @@ impl<'a> Gate<'a> {
                 Hold::Threads(shape)
             } else if work.is(Command::Release) && request.may_commit() && profile.sleeps() {
                 Hold::Gathering
-            } else if self.lacks_rows(profile) && !account.has_locks && !request.is_exempt() {
+            } else if (request.is_in_line || self.lacks_rows(profile))
+                && !account.has_locks
+                && !request.is_exempt()
+            {
                 Hold::Rows(shape)
             } else if profile.sleeps()
                 && profile.level() == 0

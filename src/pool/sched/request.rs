@@ -56,6 +56,8 @@ pub struct Request<T> {
     pub work: Work,
     pub account: Account,
     pub queued_at: Nanos,
+    /// It has joined a line for its shape's rows, and stays in it while their contention wavers.
+    pub is_in_line: bool,
 }
 
 impl<T> Request<T> {

@@ -368,6 +368,17 @@ fn a_busy_group_lets_fewer_wait_for_hot_rows() {
 }
 
 #[test]
+fn those_held_for_hot_rows_go_in_order() {
+    let hot = clients(256, |rng| {
+        let steps = [BEGIN, POINT, update(rng.u64(..8)), POINT, COMMIT];
+        steps.map(|step| step.think(MS / 2)).into()
+    });
+    let world = world(TWO, [hot]).run(SECOND).measure(2 * SECOND);
+    let [median, p99] = [50, 99].map(|percent| world.records[0].percentile(percent));
+    assert!(p99 <= median * 3 / 2, "{median} and {p99}");
+}
+
+#[test]
 fn warm_rows_are_not_held_back() {
     let warm = clients(120, |rng| {
         vec![BEGIN, update(rng.u64(..60)).think(80 * MS), COMMIT]

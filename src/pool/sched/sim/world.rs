@@ -452,6 +452,7 @@ impl World {
                 .map_or(Work::Unreadable, shape),
             account: *account,
             queued_at: self.now,
+            is_in_line: false,
         }
     }
 
