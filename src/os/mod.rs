@@ -1,5 +1,6 @@
 //! Linux behind the pool's `System` trait.
 
+mod cache;
 mod epoll;
 mod errno;
 mod heap;
@@ -34,6 +35,10 @@ impl Linux {
 impl System for Linux {
     fn now(&self) -> Nanos {
         self.epoch.elapsed().as_nanos() as Nanos
+    }
+
+    fn prefetch(&self, address: usize, length: usize) {
+        cache::prefetch(std::ptr::without_provenance(address), length);
     }
 
     fn new_poller(&self) -> io::Result<Box<dyn Poller>> {

@@ -95,12 +95,18 @@ pub trait SessionView: Send + Sync {
     fn has_hung_up(&self) -> bool;
     /// As KILL QUERY does. It may wait for the server's mutexes.
     fn interrupt(&self);
+    /// Where the server keeps its state, for `System::prefetch`.
+    fn address(&self) -> usize {
+        0
+    }
 }
 
 /// The operating system.
 pub trait System: Send + Sync {
     /// A clock that never goes back.
     fn now(&self) -> Nanos;
+    /// A hint to the CPU's caches. Any address will do.
+    fn prefetch(&self, _address: usize, _length: usize) {}
     fn new_poller(&self) -> io::Result<Box<dyn Poller>>;
     fn new_timer(&self) -> io::Result<Box<dyn Timer>>;
     fn probe_this_thread(&self) -> Box<dyn Probe>;

@@ -286,6 +286,10 @@ impl Client for MariaDbSession {
 }
 
 impl SessionView for MariaDbSession {
+    fn address(&self) -> usize {
+        self.wire.thd_address()
+    }
+
     /// The THD may be freed at any moment, so only the wait callback can tell; a dump makes it.
     fn is_resident(&self) -> bool {
         false

@@ -171,6 +171,10 @@ impl Client for MySqlSession {
 }
 
 impl SessionView for MySqlSession {
+    fn address(&self) -> usize {
+        self.wire.thd_address()
+    }
+
     fn is_resident(&self) -> bool {
         let stage = self.stage.lock();
         // SAFETY: the lock keeps the THD alive.

@@ -209,6 +209,10 @@ impl Wire {
         self.buffers.lock().input = Buffer::of(bytes);
     }
 
+    pub fn thd_address(&self) -> usize {
+        self.thd.load(Relaxed).addr()
+    }
+
     /// As `Session::take_text`.
     pub fn take_text(&self) -> Option<Box<[u8]>> {
         self.buffers.lock().text.take()

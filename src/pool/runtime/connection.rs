@@ -82,6 +82,8 @@ pub struct State {
 pub struct Entry {
     pub connection: Arc<Connection>,
     generation: u32,
+    /// `SessionView::address`, so that it can be had without touching the connection.
+    pub address: usize,
 }
 
 impl Connection {
@@ -133,6 +135,7 @@ impl Connection {
         Entry {
             connection: self.clone(),
             generation: self.generation.load(Relaxed),
+            address: self.view.address(),
         }
     }
 
@@ -154,6 +157,7 @@ impl Connection {
         let generation = is_current.then(|| self.take_ownership(&mut state))?;
         drop(state);
         Some(Entry {
+            address: self.view.address(),
             connection: self,
             generation,
         })

@@ -18,6 +18,10 @@ use crate::pool::sched::{Context, Request, Start, Step, Usage, Work};
 use crate::pool::time::Nanos;
 use crate::shape::Scratch;
 
+/// Enough for any server's state of a session. With hundreds of them, that has left the CPU's caches
+/// by the next statement, which would then miss them line by line.
+const SESSION_SIZE: usize = 28 * 1024;
+
 pub fn run(runtime: Arc<Runtime>, group: Arc<Group>, key: usize, thread: Arc<Thread>) {
     let context = WorkerContext {
         runtime,
@@ -77,6 +81,8 @@ struct Worker<'a> {
 enum Action {
     Read(Option<(Arc<Connection>, u64)>, bool),
     Send(Option<Served>),
+    /// With the address of the session that is likely to follow.
+    Run(Start<Entry>, Option<usize>),
     Other(Step<Entry>),
 }
 
@@ -102,6 +108,10 @@ impl Worker<'_> {
                         Action::Read(state.take_readable(), may_keep_reply)
                     }
                     Step::SendReply => Action::Send(state.replies.pop_front()),
+                    Step::Run(start) => {
+                        let next = state.scheduler.backlog().next_up();
+                        Action::Run(start, next.map(|it| it.address))
+                    }
                     step => Action::Other(step),
                 }
             });
@@ -118,7 +128,8 @@ impl Worker<'_> {
                     self.owned = Some(served.entry.clone());
                     lifecycle::settle(runtime, &served, &cx);
                 }
-                Action::Other(Step::Run(start)) => {
+                Action::Run(start, next) => {
+                    next.inspect(|&address| runtime.system.prefetch(address, SESSION_SIZE));
                     (cx, is_current) = (self.run(start, cpu, &cx), true)
                 }
                 Action::Other(Step::Poll) => {

@@ -373,6 +373,12 @@ impl<T> Backlog<T> {
         ready.map(|(_, count)| count).sum()
     }
 
+    /// The cheap request that is likely to start next.
+    pub fn next_up(&self) -> Option<&T> {
+        let ready = self.queues.heads().filter(|head| head.class.is_ready());
+        Some(&ready.min_by_key(|head| head.order)?.request.entry)
+    }
+
     /// When the earliest of those that are next arrived.
     pub fn ready_since(&self) -> Option<Nanos> {
         let ready = self.queues.heads().filter(|head| head.class.is_ready());
