@@ -159,7 +159,7 @@ impl<'a> Arena<'a> {
                 );
                 bar.set_message(turn.clone());
                 let sample = if workload.is_sysbench() {
-                    sysbench::take_turn(entrant, workload, connections, self.load_cpus)
+                    sysbench::take_turn(entrant, workload, connections, plan.window, self.load_cpus)
                 } else {
                     let script = self.options.script(workload);
                     entrant

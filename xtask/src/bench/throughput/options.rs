@@ -94,7 +94,7 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", default_value = "45", value_parser = parse_seconds)]
     cell_time: Duration,
 
-    /// The least length of a turn's measured window
+    /// The least length of a turn's measured window; sysbench takes whole seconds, and at least one
     #[arg(long, value_name = "SECONDS", default_value = "0.2", value_parser = parse_seconds)]
     pub window: Duration,
 

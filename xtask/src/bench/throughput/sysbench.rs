@@ -1,5 +1,7 @@
 //! A load generator that we did not write: the curve, and a second opinion on point selects.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use sluice_clients::Table;
 use sluice_harness::{fetch, process};
@@ -20,7 +22,14 @@ pub fn cross_check(arena: &Arena<'_>, cell: &Cell, cpus: &[usize]) -> Result<Vec
     for _ in 0..ROUNDS {
         for (entrant, rates) in arena.entrants.iter().zip(&mut rates) {
             let arguments = ["oltp_point_select", "--db-ps-mode=disable"];
-            let output = run(entrant, &arguments, cell.workload, cell.connections, cpus)?;
+            let output = run(
+                entrant,
+                &arguments,
+                cell.workload,
+                cell.connections,
+                Duration::ZERO,
+                cpus,
+            )?;
             rates.push(rate(&output, "queries:")?);
         }
     }
@@ -39,10 +48,11 @@ pub fn take_turn(
     entrant: &Entrant,
     workload: Workload,
     threads: usize,
+    window: Duration,
     cpus: &[usize],
 ) -> Result<Sample> {
     let arguments = [&workload.to_string(), "--percentile=99"];
-    let output = run(entrant, &arguments, workload, threads, cpus)?;
+    let output = run(entrant, &arguments, workload, threads, window, cpus)?;
     Ok(Sample {
         per_second: rate(&output, "transactions:")?,
         transaction_p99_ms: figure(&output, "99th percentile:", 0)?,
@@ -58,6 +68,7 @@ fn run(
     arguments: &[&str],
     workload: Workload,
     threads: usize,
+    window: Duration,
     cpus: &[usize],
 ) -> Result<String> {
     let address = entrant.endpoint.address;
@@ -66,7 +77,10 @@ fn run(
         .args(arguments)
         .arg("--rand-type=uniform")
         // Time for every thread to start.
-        .arg(format!("--time={}", 1 + threads / 4096))
+        .arg(format!(
+            "--time={}",
+            window.as_secs().max(1 + threads as u64 / 4096)
+        ))
         .arg(format!("--mysql-host={}", address.ip()))
         .arg(format!("--mysql-port={}", address.port()))
         .arg(format!("--mysql-user={}", entrant.endpoint.user))
