@@ -74,10 +74,6 @@ struct Worker<'a> {
 }
 
 /// A `Step`, with what the group has kept for it.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box would be an allocation for each reply"
-)]
 enum Action {
     Read(Option<(Arc<Connection>, u64)>, bool),
     Send(Option<Served>),
