@@ -332,12 +332,18 @@ fn switching_under_load_and_kills_loses_nothing(kind: ServerKind) -> Result<()> 
     const WRITERS: usize = 6;
     with_server(pooled(kind).tls().option("sync_binlog", 0), |server| {
         create_counters(server, WRITERS)?;
-        let connect = |row: usize| Client::connect_over(&endpoint(server), TRANSPORTS[row % 3]);
+        let connect = |row: usize| match (kind, TRANSPORTS[row % 3]) {
+            // There a killed TLS session's own thread can go on to poll another's socket, for ever.
+            (ServerKind::MySql8028, Transport::Tls) => Client::connect(&endpoint(server)),
+            (_, transport) => Client::connect_over(&endpoint(server), transport),
+        };
+        // Not SLEEP: on MariaDB a KILL that meets its start blocks every other SLEEP for 2 s.
+        server.execute("DO GET_LOCK('never', 0)")?;
         let write = |client: &mut Client, row| {
             let mut visitor = connect(row)?;
             let transaction = ["BEGIN", &increment(row), "COMMIT"];
             (transaction.iter()).try_for_each(|sql| visitor.execute(sql))?;
-            visitor.send("DO SLEEP(600)")?;
+            visitor.send("DO GET_LOCK('never', 600)")?;
             client.execute(&format!("KILL {}", visitor.id()))
         };
         let writers = (0..WRITERS).map(connect).collect::<Result<_>>()?;

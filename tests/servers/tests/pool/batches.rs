@@ -72,9 +72,8 @@ fn every_kind_of_request_gets_its_own_reply(kind: ServerKind) -> Result<()> {
 fn no_reply_waits_for_a_statement_or_is_lost_to_a_close(kind: ServerKind) -> Result<()> {
     with_crowds(kind, |server, mut crowd, transport| {
         let connect = || pooled_client_over(server, transport);
-        server.execute(
-            "CREATE PROCEDURE IF NOT EXISTS pause() BEGIN SELECT 7; SELECT SLEEP(600); END",
-        )?;
+        server.execute("DROP PROCEDURE IF EXISTS pause")?;
+        server.execute("CREATE PROCEDURE pause() BEGIN SELECT 7; SELECT SLEEP(600); END")?;
         let interrupt = |client: &Client| server.execute(&format!("KILL {}", client.id()));
         crowd.repeat(|crowd| {
             let (mut quick, mut slow) = (connect()?, connect()?);

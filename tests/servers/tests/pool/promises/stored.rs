@@ -19,6 +19,8 @@ fn read(format: &str, file: &str) -> Result<String> {
 
 /// `mysqld-auto.cnf` is what SET PERSIST wrote for the values of `every-option.cnf`.
 pub fn rows_and_persisted_values_load_whole(kind: ServerKind) -> Result<()> {
+    // MySQL 8.0.28 has an older file, and refused the release that stored this one.
+    let reads_persisted = !kind.is_mariadb() && kind != ServerKind::MySql8028;
     for format in FORMATS {
         let mut server = Server::builder(kind).start()?;
         for insert in read(format, "rows.sql")?.lines() {
@@ -27,7 +29,7 @@ pub fn rows_and_persisted_values_load_whole(kind: ServerKind) -> Result<()> {
         server.execute("CREATE TABLE t (id INT PRIMARY KEY) ENGINE=InnoDB")?;
         server.execute("INSERT INTO t VALUES (2), (3), (7)")?;
         server.stop()?;
-        if !kind.is_mariadb() {
+        if reads_persisted {
             let persisted = server.dir().join("data/mysqld-auto.cnf");
             fs::write(persisted, read(format, "mysqld-auto.cnf")?)?;
         }
@@ -42,7 +44,7 @@ pub fn rows_and_persisted_values_load_whole(kind: ServerKind) -> Result<()> {
         ] {
             assert_eq!(client.number(&format!("SELECT {call}"))?, answer, "{call}");
         }
-        if !kind.is_mariadb() {
+        if reads_persisted {
             expect_in_force(&server, &read(format, "every-option.cnf")?)?;
         }
         server.shutdown()?;
@@ -83,8 +85,10 @@ fn expect_in_force(server: &Server, options: &str) -> Result<()> {
         assert_eq!(shown, value, "{name}");
     }
     let log = server.error_log();
+    // conda-forge's 8.0.28 does not find its translations.
+    let is_error = |line: &str| line.contains("[ERROR]") && !line.contains("errmsg.sys");
     assert!(
-        !log.contains("unknown variable") && !log.contains("[ERROR]"),
+        !log.contains("unknown variable") && !log.lines().any(is_error),
         "{log}"
     );
     Ok(())

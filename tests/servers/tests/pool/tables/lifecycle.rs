@@ -216,7 +216,10 @@ pub fn a_failed_check_costs_only_the_tables(kind: ServerKind) -> Result<()> {
         ]
     } else {
         &[(
-            "pfs_plugin_column_string_v2",
+            match kind {
+                ServerKind::MySql8028 => "pfs_plugin_column_string_v1",
+                _ => "pfs_plugin_column_string_v2",
+            },
             "pfs_plugin_column_string_v0",
             "no service",
             LISTED_TABLES,
