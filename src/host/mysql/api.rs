@@ -117,6 +117,8 @@ symbols! {
         add_per_thread: unsafe extern "C" fn(*mut c_void, Channel) -> bool
             = c"_ZN29Per_thread_connection_handler14add_connectionEP12Channel_info",
         is_stopping: &'static AtomicI32 = c"connection_events_loop_aborted_flag",
+        /// It blocks SIGALRM, and outlasts every session.
+        signal_thread: &'static AtomicU64 = c"signal_thread_id",
         connection_count: &'static AtomicU32 = c"_ZN26Connection_handler_manager16connection_countE",
         /// For the thread that runs the statement.
         statement: unsafe extern "C" fn(Thd) -> Text = c"_Z16thd_query_unsafeP3THD",

@@ -24,7 +24,7 @@ use super::{MySql, thread};
 use crate::host::Thd;
 use crate::host::handover::{self, Handover, Seat};
 use crate::host::owner::Client;
-use crate::host::wire::{Wire, has_hung_up};
+use crate::host::wire::{Wire, has_hung_up, redirect_signal};
 use crate::os::{forget_tls_errors, set_errno};
 use crate::pool::{
     Handle, Idle, Look, Names, Nanos, Outcome, Refusal, SECOND, SessionView, Task, Timeouts,
@@ -248,7 +248,11 @@ impl MySqlSession {
     unsafe fn connect_wire(&self, thd: Thd) {
         if let Some(layout) = self.server.layout.get() {
             // SAFETY: the caller's promise.
-            unsafe { (self.wire).connect(thd, layout.vio(thd), layout.status(thd), &VIO) };
+            unsafe {
+                let signal_thread = self.server.api.signal_thread.load(Relaxed);
+                redirect_signal(layout.vio(thd), &VIO, signal_thread);
+                (self.wire).connect(thd, layout.vio(thd), layout.status(thd), &VIO);
+            }
         }
     }
 

@@ -86,6 +86,19 @@ pub unsafe fn can_put_back(vio: Vio, dialect: &'static Dialect) -> bool {
     unsafe { socket_of(vio, dialect) }.is_some()
 }
 
+/// Early MySQL 8.0 signals the thread that made a socket when it closes that amid a poll, and
+/// crashes if that thread has ended. This names one that lasts instead of the calling one. The
+/// poll needs no signal, since the socket is shut down first.
+///
+/// # Safety
+/// As for `Wire::connect`.
+pub unsafe fn redirect_signal(vio: Vio, dialect: &'static Dialect, thread: libc::pthread_t) {
+    if let Some(originals) = originals(dialect).filter(|_| !vio.is_null()) {
+        // SAFETY: the caller's promise.
+        unsafe { originals.replace(vio, libc::pthread_self() as usize, thread as usize) };
+    }
+}
+
 /// One session's. Only the session's owner uses it.
 #[derive(Default)]
 pub struct Wire {

@@ -103,6 +103,16 @@ impl Originals {
         })
     }
 
+    /// # Safety
+    /// `vio` must be that of an open session of the caller's.
+    pub unsafe fn replace(&self, vio: Vio, old: usize, new: usize) {
+        // SAFETY: the server makes every `Vio` with `my_malloc`, and these words are inside it.
+        let words = unsafe { (0..self.allocator.words_in(vio)).map(|index| word(vio, index)) };
+        for word in words.filter(|word| word.load(Relaxed) == old) {
+            word.store(new, Relaxed);
+        }
+    }
+
     pub fn of_kind(&self, is_tls: bool) -> Option<Functions> {
         if is_tls { self.tls } else { Some(self.plain) }
     }
