@@ -72,7 +72,9 @@ fn analyse(round: &Round<'_>, mut client: Client, random: &mut Rng) -> Result<()
     while round.next_beat() {
         // Each time, because INSTALL sets it back. So small a table is then cut in a few ranges.
         let split = "SET thread_pool_parallel_read_min_rows = 90";
+        let naming = round.variables.read();
         ask(round, &mut client, split, &[UNKNOWN_VARIABLE])?;
+        drop(naming);
         let (call, expected) = any_call(round.server.kind(), random);
         let excuses = [TABLE_CHANGED, PLUGIN_NOT_LOADED];
         if let Some(reply) = ask(round, &mut client, &format!("SELECT {call}"), &excuses)? {

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Error, Result, bail, ensure};
 use fastrand::Rng;
-use sluice_harness::{Server, mysql, wait_until};
+use sluice_harness::{Server, ServerKind, mysql, wait_until};
 
 use super::round::{Round, lock};
 
@@ -179,6 +179,7 @@ fn reinstall(round: &Round<'_>, random: &mut Rng) -> Result<()> {
     for _ in 0..random.u32(..4) {
         round.amid_next_beat(random);
     }
+    let _alone = (server.kind() == ServerKind::MySql8028).then(|| round.variables.write());
     // The server puts off an UNINSTALL until no statement uses one of the plugin's variables.
     wait_until("INSTALL succeeds", || match server.install_plugin() {
         Err(error) if code(&error).is_some_and(|code| PLUGIN_EXISTS.contains(&code)) => Ok(false),

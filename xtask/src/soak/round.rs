@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     fmt,
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Mutex, MutexGuard, PoisonError, RwLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
@@ -38,6 +38,9 @@ pub struct Round<'a> {
     pub targets: Mutex<Vec<u32>>,
     /// Those that were sent a KILL, and so have an excuse for failing.
     pub victims: Mutex<HashSet<u32>>,
+    /// Read while a client names one of the plugin's variables. MySQL 8.0.28 crashes if any
+    /// plugin's is named amid its INSTALL.
+    pub variables: RwLock<()>,
     beat: Duration,
     start: Instant,
     is_over: AtomicBool,
@@ -52,6 +55,7 @@ impl<'a> Round<'a> {
             tally,
             targets: Mutex::default(),
             victims: Mutex::default(),
+            variables: RwLock::default(),
             beat,
             start: Instant::now(),
             is_over: AtomicBool::new(false),

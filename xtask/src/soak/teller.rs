@@ -181,6 +181,7 @@ impl Teller<'_> {
 
     fn change_session_setting(&mut self) -> Result<()> {
         let setting = SESSION_SETTINGS[self.random.usize(..SESSION_SETTINGS.len())];
+        let _naming = self.round.variables.read();
         match self.client.execute(&format!("SET thread_pool_{setting}")) {
             Ok(()) => self.round.tally.add("SET SESSION"),
             // The plugin is uninstalled just now.
