@@ -84,6 +84,7 @@ pub trait Session {
 
 pub trait Interrupt: Send + Sync {
     /// Ends the statement that the session is running, if any. Harmless once it has closed.
+    /// It may miss a statement that is just starting.
     fn interrupt(&self);
 }
 

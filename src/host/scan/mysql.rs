@@ -103,6 +103,9 @@ symbols! {
         run: unsafe extern "C" fn(Handle, c_int, *const Command, text::Charset, *const Callbacks, c_int, *mut Reply) -> c_int
             = c"_Z27command_service_run_commandP11Srv_session19enum_server_commandPK8COM_DATAPK12CHARSET_INFOPK22st_command_service_cbs17cs_text_or_binaryPv",
 
+        /// Null, or a static text. The variables choose its wording.
+        stage: unsafe extern "C" fn(Thd, variables: &'static u8) -> *const c_char = c"_ZNK3THD9proc_infoERK16System_variables",
+        global_variables: &'static u8 = c"global_system_variables",
         lock_data: unsafe extern "C" fn(Thd) = c"_Z13thd_lock_dataP3THD",
         unlock_data: unsafe extern "C" fn(Thd) = c"_Z15thd_unlock_dataP3THD",
         awake: unsafe extern "C" fn(Thd, state: c_uint) = c"_ZN3THD5awakeENS_12killed_stateE",
@@ -124,6 +127,21 @@ impl Api {
             holder
         };
         (holder.checked_sub(thd.addr())).filter(|&offset| offset < THD_START)
+    }
+
+    /// A statement that is killed while it looks up its roles' rights caches an empty answer, and
+    /// the account's other statements are then denied. It does that first of all.
+    ///
+    /// # Safety
+    /// The THD must be alive.
+    unsafe fn may_interrupt(&self, thd: Thd) -> bool {
+        // SAFETY: the caller's promise. The process list reads it so too.
+        let stage = unsafe {
+            let stage = (self.stage)(thd, self.global_variables);
+            (!stage.is_null()).then(|| CStr::from_ptr(stage))
+        };
+        let early = [c"login", c"starting", c"Waiting for acl cache lock"];
+        stage.is_some_and(|stage| !early.contains(&stage))
     }
 
     /// # Safety
@@ -291,7 +309,9 @@ impl Server for Sessions<'_> {
         // SAFETY: the switch passes a live THD, and this is the lock that KILL takes.
         let switch = KillSwitch::new(move |thd| unsafe {
             (api.lock_data)(thd);
-            (api.awake)(thd, codes::INTERRUPTED);
+            if api.may_interrupt(thd) {
+                (api.awake)(thd, codes::INTERRUPTED);
+            }
             (api.unlock_data)(thd);
         });
         let failure = || Error::internal("cannot open an internal session");
