@@ -11,7 +11,7 @@ use super::{
     bank::{ACCOUNTS, TOTAL},
     operator::UNKNOWN_VARIABLE,
     round::{Round, lock},
-    teller::{QUERY_INTERRUPTED, is_disconnection},
+    teller::{NO_ACL_LOCK, QUERY_INTERRUPTED, is_disconnection},
 };
 
 /// A plain SELECT can get this too, if a rebuild ends just as it starts.
@@ -98,7 +98,7 @@ fn ask(
             let is_victim = lock(&round.victims).contains(&client.id());
             match excuses.contains(&error.code)
                 || error.code == super::teller::REFUSED
-                || (is_victim && error.code == QUERY_INTERRUPTED)
+                || (is_victim && [QUERY_INTERRUPTED, NO_ACL_LOCK].contains(&error.code))
             {
                 true => Ok(None),
                 false => Err(anyhow::Error::new(error).context(sql.to_owned())),

@@ -15,6 +15,8 @@ use super::{
 
 const DEADLOCK: u16 = 1213;
 pub const QUERY_INTERRUPTED: u16 = 1317;
+/// What MySQL may say instead, if the statement was waiting for FLUSH PRIVILEGES.
+pub const NO_ACL_LOCK: u16 = 3547;
 pub const REFUSED: u16 = 1637;
 const CONNECTION_KILLED: u16 = 1927;
 
@@ -109,7 +111,9 @@ impl Teller<'_> {
                 .tally
                 .add("statements refused by a cap or a timeout"),
             Some(DEADLOCK) => self.round.tally.add("deadlocks"),
-            Some(QUERY_INTERRUPTED) if is_victim => self.round.tally.add("statements interrupted"),
+            Some(QUERY_INTERRUPTED | NO_ACL_LOCK) if is_victim => {
+                self.round.tally.add("statements interrupted")
+            }
             _ => return Err(error),
         }
         Ok(())
