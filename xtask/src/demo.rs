@@ -175,6 +175,7 @@ fn cap_the_dearest(server: &Server, say: &impl Fn(&str)) -> Result<()> {
     // A cap of 1 would protect other applications, but keep this one's connections waiting.
     let cap = format!("SET GLOBAL thread_pool_statement_limits = '{id}=0'");
     say(&format!("> {cap}"));
+    say("It now fails at once. Its callers fill the CPUs with short statements, which then queue.");
     server.execute(&cap)
 }
 
