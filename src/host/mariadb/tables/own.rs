@@ -93,7 +93,16 @@ fn is_nullable<T>(column: &Column<T>) -> bool {
     matches!(column, IntOrNull(_) | BigIntOrNull(_) | TextOrNull(..))
 }
 
+/// Made once, since the server may use them after any UNINSTALL.
 fn columns<T: UsageTable>(symbols: &Symbols) -> *mut ColumnInfo {
+    use std::{collections::BTreeMap, sync::atomic::AtomicPtr};
+    static MADE: parking_lot::Mutex<BTreeMap<&CStr, AtomicPtr<ColumnInfo>>> =
+        parking_lot::Mutex::new(BTreeMap::new());
+    let make = || AtomicPtr::new(new_columns::<T>(symbols));
+    *(MADE.lock().entry(T::SCHEMA_NAME).or_insert_with(make)).get_mut()
+}
+
+fn new_columns<T: UsageTable>(symbols: &Symbols) -> *mut ColumnInfo {
     let info = |(handler, length, flags), name, is_nullable: bool| ColumnInfo {
         handler,
         length,
