@@ -28,7 +28,7 @@ use super::owner::Owner;
 use super::threads::NewThread;
 use super::variables::Variables;
 use super::version::Version;
-use super::{Family, Server, Thd, copies, guard, leak, symbols, text_at, with_pool};
+use super::{Family, Server, Thd, copies, guard, symbols, text_at, with_pool};
 use crate::pool::{self, Config, MILLISECOND, ThreadKind, Wait};
 use crate::settings::{self, MariaDbOwn, Value};
 use api::*;
@@ -215,10 +215,12 @@ fn follow_server_variables() -> Result<(), String> {
 }
 
 pub fn declarations() -> Option<[MariaDbPlugin; 4]> {
+    static DESCRIPTOR: std::sync::OnceLock<c_int> = std::sync::OnceLock::new();
     let version = super::version_to_declare(&FAMILY)?;
+    let descriptor = DESCRIPTOR.get_or_init(|| version.descriptor());
     let pool = MariaDbPlugin {
         kind: DAEMON_PLUGIN,
-        info: leak(version.descriptor()),
+        info: std::ptr::from_ref(descriptor).cast_mut(),
         name: super::NAME.as_ptr(),
         author: super::AUTHOR.as_ptr(),
         description: super::DESCRIPTION.as_ptr(),
