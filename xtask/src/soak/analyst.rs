@@ -27,7 +27,7 @@ const CHORES: [(&str, &str); 4] = [
     ("FLUSH PRIVILEGES", "FLUSH PRIVILEGES"),
 ];
 
-/// Creates the functions, a table that nobody writes, and an account whose rights are a role's.
+/// Creates the functions, a table that nobody writes, and an account that may read.
 pub fn prepare(server: &Server) -> Result<()> {
     let script = fs::read_to_string(workspace_root().join("sql/install_parallel_read.sql"))?;
     let rows = Vec::from_iter((1..=ARCHIVED).map(|id| format!("({id}, {id})"))).join(", ");
@@ -43,18 +43,24 @@ pub fn prepare(server: &Server) -> Result<()> {
         "GRANT reader TO analyst",
     ]);
     statements.try_for_each(|sql| server.execute(sql))?;
-    // MySQL can deny a role's rights after a KILL amid FLUSH PRIVILEGES, also without the plugin.
-    if !server.kind().is_mariadb() {
+    if !is_role_used(server) {
         server.execute("GRANT SELECT ON test.* TO analyst")?;
     }
     Ok(())
+}
+
+/// Amid FLUSH PRIVILEGES, MySQL can lose a role's rights or crash over them, also without the plugin.
+fn is_role_used(server: &Server) -> bool {
+    server.kind().is_mariadb()
 }
 
 pub fn act(round: &Round<'_>, random: &mut Rng) -> Result<()> {
     while round.next_beat() {
         let mut client = Client::connect(&round.endpoint.with_user("analyst"))?;
         let id = client.id();
-        client.execute("SET ROLE reader")?;
+        if is_role_used(round.server) {
+            client.execute("SET ROLE reader")?;
+        }
         lock(&round.targets).push(id);
         let outcome = analyse(round, client, random);
         lock(&round.targets).retain(|&other| other != id);

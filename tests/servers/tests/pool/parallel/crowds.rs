@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use sluice_clients::{Client, Reply};
 use sluice_harness::{Server, ServerKind, wait_until};
 
-use super::fixture::{connect, counter, create_numbers, eager, sized, with_functions};
+use super::fixture::{counter, create_numbers, eager, sized, with_functions};
 use crate::support::codes::QUERY_INTERRUPTED;
 use crate::support::{endpoint, with_traffic};
 
@@ -18,10 +18,12 @@ const PLUGIN_NOT_LOADED: u16 = 1524;
 const CALLERS: usize = 8;
 const ROWS: usize = 1000;
 
-/// Every third caller has its rights through a role, and the last has none.
-const USERS: [&str; CALLERS + 1] = [
-    "member1", "root", "root", "member1", "root", "root", "member1", "root", "stranger",
-];
+/// Every third caller is `reader`, and the last has no rights.
+fn users(reader: &str) -> [&str; CALLERS + 1] {
+    [
+        reader, "root", "root", reader, "root", "root", reader, "root", "stranger",
+    ]
+}
 
 fn create_vault(server: &Server) -> Result<()> {
     server.execute("CREATE DATABASE vault")?;
@@ -29,8 +31,9 @@ fn create_vault(server: &Server) -> Result<()> {
     [
         "CREATE ROLE auditor",
         "GRANT SELECT ON vault.* TO auditor",
-        "CREATE USER member1, stranger",
-        "GRANT SELECT ON test.* TO member1, stranger",
+        "CREATE USER member1, grantee, stranger",
+        "GRANT SELECT ON test.* TO member1, grantee, stranger",
+        "GRANT SELECT ON vault.* TO grantee",
         "GRANT auditor TO member1",
     ]
     .into_iter()
@@ -107,7 +110,8 @@ pub fn eight_callers_get_right_answers_amid_disturbances(kind: ServerKind) -> Re
         // A few ranges for each call, since the risk lies in how calls begin and end.
         let split_coarsely = || server.set_global("thread_pool_parallel_read_min_rows", 300);
         split_coarsely()?;
-        let alone = crowd(server, &USERS, &[], (seconds(2, 60), 5), |_, _| Ok(()))?;
+        let members = users("member1");
+        let alone = crowd(server, &members, &[], (seconds(2, 60), 5), |_, _| Ok(()))?;
         let split = counter(server, "parallel")?;
         assert_eq!(counter(server, "restarted")?, 0);
 
@@ -127,10 +131,16 @@ pub fn eight_callers_get_right_answers_amid_disturbances(kind: ServerKind) -> Re
             _ => (ids.iter()).try_for_each(|id| operator.execute(&format!("KILL QUERY {id}"))),
         };
         let excuses = [QUERY_INTERRUPTED, TABLE_CHANGED, PLUGIN_NOT_LOADED];
-        let disturbed = crowd(server, &USERS, &excuses, (seconds(2, 60), 16), disturb)?;
+        // MySQL can crash by itself if statements run under a role during FLUSH PRIVILEGES.
+        let callers = if kind.is_mariadb() {
+            members
+        } else {
+            users("grantee")
+        };
+        let disturbed = crowd(server, &callers, &excuses, (seconds(2, 60), 16), disturb)?;
         println!("{kind}: {alone} calls, {split} of them split; then {disturbed} disturbed");
         // Nothing of it lasts.
-        crowd(server, &USERS, &[], (Duration::ZERO, 2), |_, _| Ok(())).map(drop)
+        crowd(server, &members, &[], (Duration::ZERO, 2), |_, _| Ok(())).map(drop)
     })
 }
 
@@ -158,15 +168,17 @@ pub fn sessions_open_while_others_close(kind: ServerKind) -> Result<()> {
 }
 
 pub fn roles_hold_while_privileges_are_flushed(kind: ServerKind) -> Result<()> {
-    with_functions(eager(kind), |server, _| {
+    with_functions(eager(kind), |server, operator| {
         create_vault(server)?;
         server.set_global("thread_pool_parallel_read_threads", 1)?;
         let mut member = log_in(server, "member1")?;
-        let flush = |operator: &mut Client, _| operator.execute("FLUSH PRIVILEGES");
-        with_traffic(vec![connect(server)?], flush, |traffic| {
-            traffic.wait_for_rounds(1)?;
-            (0..sized(150, 1500)).try_for_each(|_| call(&mut member, "member1", &[]))
-        })?;
+        // One flush for each call: MySQL can free a role's rights just as a statement looks them up,
+        // but those that the caller's statement holds are safe.
+        for _ in 0..sized(100, 1500) {
+            operator.send("FLUSH PRIVILEGES")?;
+            call(&mut member, "member1", &[])?;
+            assert_eq!(operator.read_reply()?.error_code(), None);
+        }
 
         // A role that is taken away counts for as long as it does for the plain statement.
         for change in ["REVOKE auditor FROM member1", "DROP ROLE auditor"] {
