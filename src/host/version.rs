@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::fmt;
+use std::ptr;
+use std::sync::OnceLock;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
@@ -31,9 +33,11 @@ impl Version {
         }
     }
 
-    /// What a daemon plugin must declare to this server.
-    pub fn descriptor(self) -> c_int {
-        (self.id << 8) as c_int
+    /// What a daemon plugin must declare to this server, which only reads it. In a static, since an
+    /// upgrade rewrites the declarations.
+    pub fn descriptor(self) -> *mut c_int {
+        static DESCRIPTOR: OnceLock<c_int> = OnceLock::new();
+        ptr::from_ref(DESCRIPTOR.get_or_init(|| (self.id << 8) as c_int)).cast_mut()
     }
 
     pub fn check_age(self, family: &str, oldest: Self) -> Result<(), String> {

@@ -215,12 +215,10 @@ fn follow_server_variables() -> Result<(), String> {
 }
 
 pub fn declarations() -> Option<[MariaDbPlugin; 4]> {
-    static DESCRIPTOR: std::sync::OnceLock<c_int> = std::sync::OnceLock::new();
     let version = super::version_to_declare(&FAMILY)?;
-    let descriptor = DESCRIPTOR.get_or_init(|| version.descriptor());
     let pool = MariaDbPlugin {
         kind: DAEMON_PLUGIN,
-        info: std::ptr::from_ref(descriptor).cast_mut(),
+        info: version.descriptor(),
         name: super::NAME.as_ptr(),
         author: super::AUTHOR.as_ptr(),
         description: super::DESCRIPTION.as_ptr(),

@@ -23,7 +23,7 @@ use super::handover::Handover;
 use super::owner::Owner;
 use super::variables::Variables;
 use super::version::Version;
-use super::{Family, Server, Thd, bytes_at, copies, guard, leak, show, symbols, with_pool};
+use super::{Family, Server, Thd, bytes_at, copies, guard, show, symbols, with_pool};
 use crate::pool::{self, Config, MILLISECOND, ThreadKind, Wait};
 use crate::settings;
 use api::*;
@@ -117,7 +117,7 @@ pub fn declaration() -> Option<MySqlPlugin> {
     let version = super::version_to_declare(&FAMILY)?;
     Some(MySqlPlugin {
         kind: DAEMON_PLUGIN,
-        info: leak(version.descriptor()),
+        info: version.descriptor(),
         name: super::NAME.as_ptr(),
         author: super::AUTHOR.as_ptr(),
         description: super::DESCRIPTION.as_ptr(),

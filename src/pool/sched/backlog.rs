@@ -373,16 +373,19 @@ impl<T> Backlog<T> {
         ready.map(|(_, count)| count).sum()
     }
 
+    fn ready_heads(&self) -> impl Iterator<Item = Head<'_, T>> {
+        self.queues.heads().filter(|head| head.class.is_ready())
+    }
+
     /// The cheap request that is likely to start next.
     pub fn next_up(&self) -> Option<&T> {
-        let ready = self.queues.heads().filter(|head| head.class.is_ready());
-        Some(&ready.min_by_key(|head| head.order)?.request.entry)
+        let next = self.ready_heads().min_by_key(|head| head.order)?;
+        Some(&next.request.entry)
     }
 
     /// When the earliest of those that are next arrived.
     pub fn ready_since(&self) -> Option<Nanos> {
-        let ready = self.queues.heads().filter(|head| head.class.is_ready());
-        ready.map(|head| head.request.queued_at).min()
+        self.ready_heads().map(|head| head.request.queued_at).min()
     }
 
     pub(super) fn requests(&self) -> impl Iterator<Item = &Request<T>> {

@@ -1,8 +1,12 @@
 //! Our own tables in INFORMATION_SCHEMA. Each is a plugin, which `INSTALL SONAME` installs with the pool.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::ptr::null;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+
+use parking_lot::Mutex;
 
 use super::api::*;
 use super::contents::Value;
@@ -95,9 +99,7 @@ fn is_nullable<T>(column: &Column<T>) -> bool {
 
 /// Made once, since the server may use them after any UNINSTALL.
 fn columns<T: UsageTable>(symbols: &Symbols) -> *mut ColumnInfo {
-    use std::{collections::BTreeMap, sync::atomic::AtomicPtr};
-    static MADE: parking_lot::Mutex<BTreeMap<&CStr, AtomicPtr<ColumnInfo>>> =
-        parking_lot::Mutex::new(BTreeMap::new());
+    static MADE: Mutex<BTreeMap<&CStr, AtomicPtr<ColumnInfo>>> = Mutex::new(BTreeMap::new());
     let make = || AtomicPtr::new(new_columns::<T>(symbols));
     *(MADE.lock().entry(T::SCHEMA_NAME).or_insert_with(make)).get_mut()
 }
