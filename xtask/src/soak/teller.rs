@@ -17,6 +17,8 @@ const DEADLOCK: u16 = 1213;
 pub const QUERY_INTERRUPTED: u16 = 1317;
 /// What MySQL may say instead, if the statement was waiting for FLUSH PRIVILEGES.
 pub const NO_ACL_LOCK: u16 = 3547;
+/// What MySQL says to a COMMIT that is killed before it reaches the binary log.
+const HOOK_FAILED: u16 = 3100;
 pub const REFUSED: u16 = 1637;
 const CONNECTION_KILLED: u16 = 1927;
 
@@ -111,7 +113,7 @@ impl Teller<'_> {
                 .tally
                 .add("statements refused by a cap or a timeout"),
             Some(DEADLOCK) => self.round.tally.add("deadlocks"),
-            Some(QUERY_INTERRUPTED | NO_ACL_LOCK) if is_victim => {
+            Some(QUERY_INTERRUPTED | NO_ACL_LOCK | HOOK_FAILED) if is_victim => {
                 self.round.tally.add("statements interrupted")
             }
             _ => return Err(error),
