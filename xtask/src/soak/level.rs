@@ -11,6 +11,7 @@ const FEWEST_TO_JUDGE: usize = 16;
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     threads: u64,
+    thread_records: u64,
     descriptors: u64,
     sockets: u64,
     resident_kb: u64,
@@ -39,11 +40,19 @@ impl Usage {
         })?;
         let status = fs::read_to_string(format!("/proc/{}/status", server.pid()))?;
         let mut words = status.split_whitespace().skip_while(|&it| it != "RssAnon:");
+        let resident_kb: u64 = words.nth(1).context("no RssAnon in /proc")?.parse()?;
+        // It takes 60 MB for good when its thread records first pass 256, so those are counted instead.
+        let instruments_kb = server.value(
+            "SELECT COALESCE(SUM(current_number_of_bytes_used), 0) DIV 1024 \
+             FROM performance_schema.memory_summary_global_by_event_name \
+             WHERE event_name LIKE 'memory/performance_schema/%'",
+        )?;
         Ok(Self {
             threads: server.thread_count()? as u64,
+            thread_records: server.value("SELECT COUNT(*) FROM performance_schema.threads")?,
             descriptors: descriptors(server, "")?,
             sockets: descriptors(server, "socket:")?,
-            resident_kb: words.nth(1).context("no RssAnon in /proc")?.parse()?,
+            resident_kb: resident_kb.saturating_sub(instruments_kb),
             pool_heap_kb: server.status("Threadpool_memory_used")? / 1024,
         })
     }
@@ -72,8 +81,9 @@ struct Measure {
 
 /// The server's own background threads come and go, and its allocator keeps some of what is freed.
 #[rustfmt::skip]
-const MEASURES: [Measure; 4] = [
+const MEASURES: [Measure; 5] = [
     Measure { name: "threads", read: |it| it.threads, slack: |_| 4 },
+    Measure { name: "thread records", read: |it| it.thread_records, slack: |_| 4 },
     Measure { name: "descriptors", read: |it| it.descriptors, slack: |_| 2 },
     Measure { name: "kB resident", read: |it| it.resident_kb, slack: |before| before / 10 },
     Measure { name: "kB of the pool's heap", read: |it| it.pool_heap_kb, slack: |_| 64 },
