@@ -33,11 +33,15 @@ impl Version {
         }
     }
 
-    /// What a daemon plugin must declare to this server, which only reads it. In a static, since an
-    /// upgrade rewrites the declarations.
-    pub fn descriptor(self) -> *mut c_int {
+    /// What a daemon plugin must declare to this server.
+    fn descriptor(self) -> c_int {
+        (self.id << 8) as c_int
+    }
+
+    /// For the server to read. In a static, since an upgrade rewrites the declarations.
+    pub fn kept_descriptor(self) -> *mut c_int {
         static DESCRIPTOR: OnceLock<c_int> = OnceLock::new();
-        ptr::from_ref(DESCRIPTOR.get_or_init(|| (self.id << 8) as c_int)).cast_mut()
+        ptr::from_ref(DESCRIPTOR.get_or_init(|| self.descriptor())).cast_mut()
     }
 
     pub fn check_age(self, family: &str, oldest: Self) -> Result<(), String> {

@@ -218,7 +218,7 @@ pub fn declarations() -> Option<[MariaDbPlugin; 4]> {
     let version = super::version_to_declare(&FAMILY)?;
     let pool = MariaDbPlugin {
         kind: DAEMON_PLUGIN,
-        info: version.descriptor(),
+        info: version.kept_descriptor(),
         name: super::NAME.as_ptr(),
         author: super::AUTHOR.as_ptr(),
         description: super::DESCRIPTION.as_ptr(),

@@ -117,7 +117,7 @@ pub fn declaration() -> Option<MySqlPlugin> {
     let version = super::version_to_declare(&FAMILY)?;
     Some(MySqlPlugin {
         kind: DAEMON_PLUGIN,
-        info: version.descriptor(),
+        info: version.kept_descriptor(),
         name: super::NAME.as_ptr(),
         author: super::AUTHOR.as_ptr(),
         description: super::DESCRIPTION.as_ptr(),
