@@ -113,6 +113,7 @@ fn soak(kind: ServerKind, plan: Plan) -> Result<()> {
         }
     }
 
+    operator::make_all_groups(&soak.server)?;
     soak.replica.follow()?;
     soak.audit()?;
     let start = Usage::at_rest(&soak.server)?;

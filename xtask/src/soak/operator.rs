@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Error, Result, bail, ensure};
 use fastrand::Rng;
+use sluice_clients::{Client, Endpoint};
 use sluice_harness::{Server, ServerKind, mysql, wait_until};
 
 use super::round::{Round, lock};
@@ -25,6 +26,8 @@ const FAVOURITES: [&str; 4] = [
 ];
 
 const RELEASES: [&str; 2] = [env!("CARGO_PKG_VERSION"), "9.0.2"];
+
+const MOST_GROUPS: u32 = 8;
 
 /// So few stay changed that the pool is mostly enabled.
 const MOST_CHANGED: usize = 4;
@@ -45,7 +48,7 @@ const TEXTS: [&str; 7] = [
 /// More than this would be a hang, or a heap of descriptors, that the operator asked for.
 fn ceiling(name: &str) -> u32 {
     match name {
-        "thread_pool_size" => 8,
+        "thread_pool_size" => MOST_GROUPS,
         "thread_pool_transaction_delay" => 20,
         _ => u32::MAX,
     }
@@ -180,6 +183,15 @@ fn reinstall(round: &Round<'_>, random: &mut Rng) -> Result<()> {
         round.amid_next_beat(random);
     }
     let _alone = (server.kind() == ServerKind::MySql8028).then(|| round.variables.write());
+    install(server, release)?;
+    round.tally.add(match is_change {
+        true => "upgrades and rollbacks",
+        false => "UNINSTALL and INSTALL of one release",
+    });
+    Ok(())
+}
+
+fn install(server: &Server, release: &str) -> Result<()> {
     // The server puts off an UNINSTALL until no statement uses one of the plugin's variables.
     wait_until("INSTALL succeeds", || match server.install_plugin() {
         Err(error) if code(&error).is_some_and(|code| PLUGIN_EXISTS.contains(&code)) => Ok(false),
@@ -189,9 +201,21 @@ fn reinstall(round: &Round<'_>, random: &mut Rng) -> Result<()> {
         server.running_release()? == release,
         "{release} does not run"
     );
-    round.tally.add(match is_change {
-        true => "upgrades and rollbacks",
-        false => "UNINSTALL and INSTALL of one release",
-    });
+    Ok(())
+}
+
+/// A release keeps each group that it has made. If chance made them late, they would look like a leak.
+pub fn make_all_groups(server: &Server) -> Result<()> {
+    for release in RELEASES {
+        server.put_in_place(server.release_file(release)?)?;
+        server.uninstall_plugin()?;
+        install(server, release)?;
+        let usual: u32 = server.value("SELECT @@global.thread_pool_size")?;
+        server.set_global("thread_pool_size", MOST_GROUPS)?;
+        let endpoint = Endpoint::local(server.port());
+        let clients = Client::connect_many(&endpoint, 2 * MOST_GROUPS as usize)?;
+        clients.into_iter().try_for_each(Client::quit)?;
+        server.set_global("thread_pool_size", usual)?;
+    }
     Ok(())
 }
