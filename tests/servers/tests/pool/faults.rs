@@ -97,6 +97,11 @@ fn work_waits_until_threads_can_be_created(kind: ServerKind) -> Result<()> {
 
 fn open_connections_need_no_descriptors(kind: ServerKind) -> Result<()> {
     with_server(one_group(kind).shim(), |server| {
+        if !kind.is_mariadb() {
+            // InnoDB opens some files only to flush them, and ends the server if it cannot.
+            server.set_global("innodb_max_dirty_pages_pct", 0)?;
+            server.wait_for_status("Innodb_buffer_pool_pages_dirty", 0)?;
+        }
         // Enough to accept a client, and one short of a group for it.
         server.limit_descriptors(Some(2))?;
         let _outsider = unpooled_client(server)?;

@@ -38,6 +38,10 @@ fn a_pooled_client_shuts_down_with_others_in_every_state(kind: ServerKind) -> Re
     start_statement(&server, waiter, &increment(0))?;
     start_statement(&server, sleeper, "DO SLEEP(600)")?;
     halting.send_half("SELECT 'never whole'")?;
+    if kind == ServerKind::MariaDb105 {
+        // Its shutdown does not wake a blocked write, whatever the scheduler.
+        deaf.execute("SET net_write_timeout = 5")?;
+    }
     stop_reading(deaf)?;
     let mut silent = Unfinished::silent(&endpoint(&server))?;
     silent.read_greeting()?;
