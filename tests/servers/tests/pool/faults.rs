@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sluice_clients::{Client, Transport, Unfinished};
-use sluice_harness::{PATIENCE, Server, ServerKind, Signal, wait_until};
+use sluice_harness::{Load, PATIENCE, Server, ServerKind, Signal, wait_until};
 use sluice_server_tests::{Case, cases};
 
 use crate::support::{
@@ -96,9 +96,14 @@ fn work_waits_until_threads_can_be_created(kind: ServerKind) -> Result<()> {
 }
 
 fn open_connections_need_no_descriptors(kind: ServerKind) -> Result<()> {
-    with_server(one_group(kind).shim(), |server| {
+    // MySQL's InnoDB opens a file for each checkpoint, and for the first flush of a temporary
+    // tablespace. It ends the server if it cannot, so it must have neither left to do.
+    let mut builder = one_group(kind);
+    if !kind.is_mariadb() {
+        builder = builder.load(Load::AtStartup).option("innodb_read_only", 1);
+    }
+    with_server(builder, |server| {
         if !kind.is_mariadb() {
-            // InnoDB opens some files only to flush them, and ends the server if it cannot.
             server.set_global("innodb_max_dirty_pages_pct", 0)?;
             server.wait_for_status("Innodb_buffer_pool_pages_dirty", 0)?;
         }
