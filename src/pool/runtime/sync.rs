@@ -28,6 +28,8 @@ mod real {
         }
 
         pub fn lock(&self) -> MutexGuard<'_, T> {
+            #[cfg(test)]
+            crate::pool::tests::jitter::maybe_stall();
             effort::note(Effort::Lock);
             effort::note_write(self);
             self.0.lock()

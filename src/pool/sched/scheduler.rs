@@ -107,6 +107,8 @@ impl<T> Scheduler<T> {
     pub fn arrive(&mut self, request: Request<T>, cx: &Context) {
         let gate = Gate::new(&self.workers, &self.profiles, cx);
         self.backlog.arrive(request, gate, &mut self.counters);
+        // A kill may have overtaken it on its way here, and so let the group close.
+        self.open();
     }
 
     // Workers ask what to do.
@@ -433,7 +435,7 @@ impl<T> Scheduler<T> {
         self.slots.is_open = true;
     }
 
-    /// Once a second. It does not close while it has what it took from another group.
+    /// Once a second. It does not close while it has any request.
     pub fn tidy(&mut self, may_close: bool) {
         self.slots.is_open &= !(may_close && self.is_empty());
         self.backlog.shrink();

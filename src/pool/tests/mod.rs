@@ -8,6 +8,8 @@ mod fake_system;
 #[cfg(not(loom))]
 mod faults;
 #[cfg(not(loom))]
+pub mod jitter;
+#[cfg(not(loom))]
 mod limits;
 #[cfg(loom)]
 mod models;

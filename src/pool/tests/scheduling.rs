@@ -3,6 +3,7 @@
 use super::fake_server::{DEFAULTS, Place, Statement::*, TIMEOUT, Trap, World};
 use super::fake_system::Activity::{Asleep, Computing};
 use super::rig::eventually;
+use crate::pool::sched::Work;
 use crate::pool::{WorkerState::*, *};
 
 const CLASSIC: Config = Config {
@@ -175,6 +176,30 @@ fn a_request_postpones_the_timeout() {
     world.wait_until_parked(&busy);
     world.tick(1);
     busy.wait_for(|dialogue| dialogue.timed_out);
+    world.finish();
+}
+
+#[test]
+fn a_request_that_arrives_after_its_group_has_closed_is_not_left_queued() {
+    let mut world = World::new(Config {
+        groups: 2,
+        ..DEFAULTS
+    });
+    let (_stays, goes) = (world.connect(), world.connect());
+    // A worker has read it, and is preempted before it tells the scheduler.
+    let connection = goes.connection();
+    let request = connection.queue(&mut connection.lock(), Task::Request, Work::Unreadable, 0);
+    goes.kill(&world.pool);
+    world.configure(|config| config.groups = 1);
+    eventually(|| {
+        world.tick(SECOND);
+        world.pool.0.context().load.open_groups == 1
+    });
+
+    let (runtime, group) = (&world.pool.0, connection.lock().home.group.clone());
+    let cx = &runtime.context();
+    group.change(runtime, cx, |state| state.scheduler.arrive(request, cx));
+    eventually(|| world.pool.totals().waiting() == 0);
     world.finish();
 }
 
