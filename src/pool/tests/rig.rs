@@ -79,6 +79,12 @@ impl World {
         eventually(|| self.workers(WorkerState::Searching) == 0);
     }
 
+    /// A worker keeps its slot for a while after its client has the answer, and a tick would see that.
+    pub fn wait_until_idle(&self) {
+        let busy = [WorkerState::Searching, WorkerState::Running];
+        eventually(|| self.pool.totals().workers(&busy) == 0);
+    }
+
     /// Waits until `count` are parked and one polls. The clock moves by some milliseconds.
     pub fn let_spare_pollers_park(&mut self, count: usize) {
         eventually(|| {

@@ -14,6 +14,7 @@ fn idle_workers_beyond_the_limit_exit_before_their_timeout() {
     clients
         .iter()
         .for_each(|client| world.start(client, Reported(Wait::Other)));
+    world.settle();
     world.tick(5 * SECOND);
     clients.iter().for_each(|client| client.release());
     world.let_spare_pollers_park(5);
@@ -45,6 +46,7 @@ fn slots_that_the_operator_asks_for_stay_and_cost_no_ticks() {
         client.wait_for_answers(1);
         world.wait_until_parked(client);
     });
+    world.wait_until_idle();
     world.ticks(30);
     assert!(world.tick(MILLISECOND) > Some(900 * MILLISECOND));
     clients[..3].iter().for_each(|client| world.occupy(client));
@@ -118,6 +120,7 @@ fn only_an_interval_in_which_connections_came_or_went_is_reported() {
     world.tick(0);
     clients[0].send(Quit);
     eventually(|| world.pool.connections() == 2);
+    world.wait_until_idle();
     world.tick(19 * SECOND);
     world.clients(2);
     (0..3).for_each(|_| _ = world.tick(SECOND));
