@@ -8,6 +8,7 @@ pub use uncounted::*;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Effort {
+    #[cfg_attr(loom, allow(dead_code))]
     Lock,
     StealAttempt,
     MonitorVisit,

@@ -9,14 +9,9 @@ use sluice_harness::{Server, ServerKind, workspace_root};
 
 use super::{
     bank::{ACCOUNTS, TOTAL},
-    operator::UNKNOWN_VARIABLE,
+    errors::*,
     round::{Round, lock},
-    teller::{NO_ACL_LOCK, QUERY_INTERRUPTED, is_disconnection},
 };
-
-/// A plain SELECT can get this too, if a rebuild ends just as it starts.
-const TABLE_CHANGED: u16 = 1412;
-const PLUGIN_NOT_LOADED: u16 = 1524;
 
 const ARCHIVED: i64 = 1000;
 
@@ -103,8 +98,8 @@ fn ask(
         Reply::Error(error) => {
             let is_victim = lock(&round.victims).contains(&client.id());
             match excuses.contains(&error.code)
-                || error.code == super::teller::REFUSED
-                || (is_victim && [QUERY_INTERRUPTED, NO_ACL_LOCK].contains(&error.code))
+                || error.code == REFUSED
+                || (is_victim && is_interruption(error.code))
             {
                 true => Ok(None),
                 false => Err(anyhow::Error::new(error).context(sql.to_owned())),

@@ -5,6 +5,7 @@
 
 mod analyst;
 mod bank;
+mod errors;
 mod killer;
 mod level;
 mod operator;

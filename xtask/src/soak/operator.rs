@@ -13,7 +13,6 @@ use sluice_harness::{Server, ServerKind, mysql, wait_until};
 use super::round::{Round, lock};
 
 const PLUGIN_EXISTS: [u16; 2] = [1125, 1968];
-pub const UNKNOWN_VARIABLE: u16 = 1193;
 const WRONG_VALUE_OR_TYPE: [u16; 2] = [1231, 1232];
 const READ_ONLY: u16 = 1238;
 

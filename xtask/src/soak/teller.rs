@@ -1,7 +1,5 @@
 //! A client that transfers money, and accepts no error for which there is no cause.
 
-use std::io::{self, ErrorKind};
-
 use anyhow::{Error, Result, bail, ensure};
 use fastrand::Rng;
 use sluice_clients::{Client, Reply, ServerError, Transport};
@@ -9,18 +7,9 @@ use sluice_harness::ServerKind;
 
 use super::{
     bank::{ACCOUNTS, Fate, Ledger, TOTAL, Transfer},
-    operator::UNKNOWN_VARIABLE,
+    errors::*,
     round::{Round, any_transport, lock},
 };
-
-const DEADLOCK: u16 = 1213;
-pub const QUERY_INTERRUPTED: u16 = 1317;
-/// What MySQL may say instead, if the statement was waiting for FLUSH PRIVILEGES.
-pub const NO_ACL_LOCK: u16 = 3547;
-/// What MySQL says to a COMMIT that is killed before it reaches the binary log.
-const HOOK_FAILED: u16 = 3100;
-pub const REFUSED: u16 = 1637;
-const CONNECTION_KILLED: u16 = 1927;
 
 const SESSION_SETTINGS: [&str; 8] = [
     "priority = 'high'",
@@ -62,18 +51,6 @@ pub fn act(round: &Round<'_>, ledger: &Ledger, random: &mut Rng) -> Result<()> {
     Ok(())
 }
 
-fn code(error: &Error) -> Option<u16> {
-    error.downcast_ref::<ServerError>().map(|error| error.code)
-}
-
-/// A timeout is a hang, which nothing excuses.
-pub fn is_disconnection(error: &Error) -> bool {
-    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
-        Some(kind) => !matches!(kind, ErrorKind::TimedOut | ErrorKind::WouldBlock),
-        None => code(error) == Some(CONNECTION_KILLED),
-    }
-}
-
 struct Teller<'a> {
     round: &'a Round<'a>,
     ledger: &'a Ledger,
@@ -113,7 +90,7 @@ impl Teller<'_> {
                 .tally
                 .add("statements refused by a cap or a timeout"),
             Some(DEADLOCK) => self.round.tally.add("deadlocks"),
-            Some(QUERY_INTERRUPTED | NO_ACL_LOCK | HOOK_FAILED) if is_victim => {
+            Some(code) if is_victim && is_interruption(code) => {
                 self.round.tally.add("statements interrupted")
             }
             _ => return Err(error),
@@ -160,10 +137,17 @@ impl Teller<'_> {
     fn transfer(&mut self) -> Result<()> {
         let id = self.prepare()?;
         self.ledger.set_fate(id, Fate::InDoubt);
-        self.client.execute("COMMIT").inspect_err(|error| {
-            assert_ne!(code(error), Some(REFUSED), "a COMMIT was refused");
-            self.round.tally.add("commits left in doubt")
-        })?;
+        if let Err(error) = self.client.execute("COMMIT") {
+            assert_ne!(code(&error), Some(REFUSED), "a COMMIT was refused");
+            self.round.tally.add("commits left in doubt");
+            if code(&error) == Some(HOOK_FAILED) {
+                bail!(ServerError {
+                    code: QUERY_INTERRUPTED,
+                    message: error.to_string(),
+                });
+            }
+            return Err(error);
+        }
         self.ledger.set_fate(id, Fate::Committed);
         self.round.tally.add("commits acknowledged");
         Ok(())

@@ -172,8 +172,8 @@ pub fn roles_hold_while_privileges_are_flushed(kind: ServerKind) -> Result<()> {
         create_vault(server)?;
         server.set_global("thread_pool_parallel_read_threads", 1)?;
         let mut member = log_in(server, "member1")?;
-        // One flush for each call: MySQL can free a role's rights just as a statement looks them up,
-        // but those that the caller's statement holds are safe.
+        // MySQL can free a role's rights just as a statement looks them up. With one flush for each
+        // call, only the look-up of the caller's own statement is open to that, for an instant.
         for _ in 0..sized(100, 1500) {
             operator.send("FLUSH PRIVILEGES")?;
             call(&mut member, "member1", &[])?;
