@@ -87,13 +87,13 @@ impl Run {
 
     /// Waits until the scratch server has loaded the plugin, and returns its id.
     fn server_pid(&self) -> Result<String> {
-        let mut found = None;
+        let (mut found, library) = (None, plugin_library()?.canonicalize()?);
+        let name = library.file_name().unwrap_or_default().to_string_lossy();
         wait_until("the scratch server runs the plugin", || {
             let dirs = fs::read_dir(self.tmpdir.path())?.flatten();
             let pids = dirs.flat_map(|dir| fs::read_to_string(dir.path().join("pid")));
             found = pids.map(|pid| pid.trim().to_owned()).find(|pid| {
-                fs::read_to_string(format!("/proc/{pid}/maps"))
-                    .is_ok_and(|it| it.contains("sluice.so"))
+                fs::read_to_string(format!("/proc/{pid}/maps")).is_ok_and(|it| it.contains(&*name))
             });
             Ok(found.is_some())
         })?;
