@@ -4,6 +4,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -79,6 +80,14 @@ impl Functions {
     }
 }
 
+/// The words of a `Vio` that point to its functions. `write` follows `read`.
+#[derive(Clone, Copy)]
+struct Places {
+    read: usize,
+    is_connected: usize,
+    close: Option<usize>,
+}
+
 /// The server's own functions for sockets.
 pub struct Originals {
     dialect: &'static Dialect,
@@ -89,6 +98,9 @@ pub struct Originals {
     tls: Option<Functions>,
     /// The word that points to OpenSSL's object.
     ssl: Option<usize>,
+    /// From the first `Vio` that holds each pointer once. MySQL leaves parts of one unwritten, and
+    /// those can hold the pointers of one that it has freed.
+    places: OnceLock<Places>,
 }
 
 impl Originals {
@@ -100,6 +112,7 @@ impl Originals {
             plain: Functions::resolve(dialect, &dialect.plain)?,
             tls: Functions::resolve(dialect, &dialect.tls),
             ssl: tls::find_in_vio(dialect.tls_has_data),
+            places: OnceLock::new(),
         })
     }
 
@@ -123,9 +136,7 @@ pub struct Socket {
     pub vio: Vio,
     pub original: Functions,
     pub dialect: &'static Dialect,
-    read: usize,
-    is_connected: usize,
-    close: Option<usize>,
+    places: Places,
     pub is_tls: bool,
     /// Also `None` under a TLS library that we cannot call.
     tls: Option<Tls>,
@@ -144,17 +155,36 @@ impl Socket {
         let words = unsafe { originals.allocator.words_in(vio) };
         // SAFETY: inside the block.
         let is = |index, value| index < words && unsafe { word(vio, index) }.load(Relaxed) == value;
-        let find = |value| (0..words).find(|&index| is(index, value));
-        let read = 1 + find(originals.errno)?;
-        let is_tls = !is(read, originals.plain.read as usize);
-        let original = originals.of_kind(is_tls)?;
-        if !is(read, original.read as usize) || !is(read + 1, original.write as usize) {
+        let kind_at = |read| {
+            let is_tls = !is(read, originals.plain.read as usize);
+            Some((is_tls, originals.of_kind(is_tls)?))
+        };
+        let only = |value| {
+            let mut found = (0..words).filter(|&index| is(index, value));
+            found.next().filter(|_| found.next().is_none())
+        };
+        let places = originals.places.get().copied().or_else(|| {
+            let read = 1 + only(originals.errno)?;
+            let (_, original) = kind_at(read)?;
+            let close = match original.close {
+                Some(close) => Some(only(close as usize)?),
+                None => None,
+            };
+            Some(Places {
+                read,
+                is_connected: only(original.is_connected as usize)?,
+                close,
+            })
+        })?;
+        let (is_tls, original) = kind_at(places.read)?;
+        let is_as_made = is(places.read, original.read as usize)
+            && is(places.read + 1, original.write as usize)
+            && is(places.is_connected, original.is_connected as usize)
+            && (places.close.zip(original.close)).is_none_or(|(at, it)| is(at, it as usize));
+        if !is_as_made {
             return None;
         }
-        let close = match original.close {
-            Some(close) => Some(find(close as usize)?),
-            None => None,
-        };
+        originals.places.get_or_init(|| places);
         let ssl = originals.ssl.filter(|&index| is_tls && index < words);
         // SAFETY: the `Vio` owns the object that it points to.
         let tls = ssl.and_then(|index| unsafe { Tls::of(*vio.cast::<*mut c_void>().add(index)) });
@@ -162,9 +192,7 @@ impl Socket {
             vio,
             original,
             dialect: originals.dialect,
-            read,
-            is_connected: find(original.is_connected as usize)?,
-            close,
+            places,
             is_tls,
             tls,
         })
@@ -172,13 +200,13 @@ impl Socket {
 
     /// All but `close`.
     pub fn point_to(&self, functions: Functions) {
-        self.set(self.read, functions.read as usize);
-        self.set(self.read + 1, functions.write as usize);
-        self.set(self.is_connected, functions.is_connected as usize);
+        self.set(self.places.read, functions.read as usize);
+        self.set(self.places.read + 1, functions.write as usize);
+        self.set(self.places.is_connected, functions.is_connected as usize);
     }
 
     pub fn point_close_to(&self, functions: Functions) {
-        if let Some((index, close)) = self.close.zip(functions.close) {
+        if let Some((index, close)) = self.places.close.zip(functions.close) {
             self.set(index, close as usize);
         }
     }
@@ -286,8 +314,8 @@ mod tests {
         statement_timeout: (0, c""),
     };
 
-    #[test]
-    fn a_pointer_beyond_the_allocation_is_not_found() {
+    /// With the pointers that a `Vio` holds.
+    fn originals() -> (Originals, [usize; 5]) {
         let plain = Functions::resolve(&DIALECT, &NAMES).unwrap();
         let originals = Originals {
             dialect: &DIALECT,
@@ -296,6 +324,7 @@ mod tests {
             plain,
             tls: None,
             ssl: None,
+            places: OnceLock::new(),
         };
         let pointers = [
             originals.errno,
@@ -304,11 +333,32 @@ mod tests {
             plain.close.unwrap() as usize,
             plain.is_connected as usize,
         ];
-        for words in 0..=pointers.len() {
-            let mut heap = [&[words * size_of::<usize>()], &pointers[..]].concat();
-            // SAFETY: a block after its header.
-            let socket = unsafe { Socket::of(heap.as_mut_ptr().add(1).cast(), &originals) };
-            assert_eq!(socket.is_some(), words == pointers.len(), "{words}");
+        (originals, pointers)
+    }
+
+    /// Where `read` is found in a block of so many words.
+    fn read_in(contents: &[usize], words: usize, originals: &Originals) -> Option<usize> {
+        let mut heap = [&[words * size_of::<usize>()], contents].concat();
+        // SAFETY: a block after its header.
+        let socket = unsafe { Socket::of(heap.as_mut_ptr().add(1).cast(), originals) };
+        socket.map(|it| it.places.read)
+    }
+
+    #[test]
+    fn a_pointer_beyond_the_allocation_is_not_found() {
+        let (originals, pointers) = originals();
+        // Both before and after the places are known.
+        for words in (0..=pointers.len()).chain(0..pointers.len()) {
+            let read = read_in(&pointers, words, &originals);
+            assert_eq!(read.is_some(), words == pointers.len(), "{words}");
         }
+    }
+
+    #[test]
+    fn what_an_earlier_socket_left_behind_is_not_taken_for_the_pointers() {
+        let (originals, pointers) = originals();
+        let (clean, reused) = ([[0; 5], pointers].concat(), [pointers; 2].concat());
+        let found = [&reused, &clean, &reused].map(|it| read_in(it, it.len(), &originals));
+        assert_eq!(found, [None, Some(6), Some(6)]);
     }
 }

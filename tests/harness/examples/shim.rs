@@ -33,6 +33,7 @@ static SCAN_LOCK_DELAY: AtomicI32 = AtomicI32::new(0);
 static CLOCK_SHIFT: AtomicI64 = AtomicI64::new(0);
 static SAVED_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
 static MARKED_SESSION: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static LITTER: OnceLock<[usize; 3]> = OnceLock::new();
 
 type Pointer = *mut c_void;
 /// A `timespec` or a `timeval`: seconds, and a fraction.
@@ -80,6 +81,16 @@ fn obey(order: &[u8], number: i64) -> Option<i64> {
         b"tell the denials" => return Some(RUN_STATES_DENIED.load(SeqCst)),
         b"delay the write locks of scans" => SCAN_LOCK_DELAY.store(number as i32, SeqCst),
         b"shift the clock" => CLOCK_SHIFT.store(number, SeqCst),
+        b"litter the heap" => {
+            // SAFETY: only their addresses are used.
+            let [errno, read, write] = [
+                c"_Z9vio_errnoP3Vio",
+                c"_Z8vio_readP3VioPhm",
+                c"_Z9vio_writeP3VioPKhm",
+            ]
+            .map(|name| unsafe { of_server(name) });
+            LITTER.set([errno?, read?, write?]).ok()?;
+        }
         // The plugin makes its epoll calls without the C library, so the kernel must fail them.
         b"break descriptor" => {
             SAVED_DESCRIPTOR.store(dup(number as c_int), SeqCst);
@@ -174,6 +185,25 @@ fn is_called_by_callback() -> Option<bool> {
     let mut callers = callers.skip_while(|&&frame| is_in(frame, "/shim.so"));
     callers.next().filter(|&&it| is_in(it, "/sluice.so"))?;
     Some(callers.any(|&frame| is_in(frame, "mysqld") || is_in(frame, "mariadbd")))
+}
+
+/// Has new blocks of about the size of MySQL's `Vio` hold what a freed one leaves behind.
+#[unsafe(no_mangle)]
+pub extern "C" fn malloc(size: usize) -> Pointer {
+    // SAFETY: the caller's own argument; the words lie in the new block.
+    unsafe {
+        let block = next!(malloc(size => usize) -> Pointer);
+        let is_wanted = !block.is_null() && (512..2048).contains(&size);
+        if let Some(litter) = LITTER.get().filter(|_| is_wanted) {
+            for word in 0..size / size_of::<usize>() {
+                block
+                    .cast::<usize>()
+                    .add(word)
+                    .write(litter[word % litter.len()]);
+            }
+        }
+        block
+    }
 }
 
 /// As an AppArmor profile would.

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sluice_clients::{Client, Transport, Unfinished};
+use sluice_harness::mysql::prelude::Queryable;
 use sluice_harness::{Load, PATIENCE, Server, ServerKind, Signal, wait_until};
-use sluice_server_tests::{Case, cases};
+use sluice_server_tests::{Case, cases, mysql};
 
 use crate::support::{
     SlotHolder, create_counters, endpoint, expect_closed, expect_pooled, expect_unpooled,
@@ -24,6 +25,7 @@ pub const CASES: &[Case] = cases![
     a_panic_between_requests_drops_no_connection,
     a_worker_that_blocks_while_it_reads_ahead_is_replaced,
     a_denied_run_state_is_asked_for_once,
+    what_a_freed_socket_leaves_in_the_heap_loses_no_request if mysql,
 ];
 
 fn times_logged(server: &Server, text: &str) -> usize {
@@ -284,5 +286,17 @@ fn a_denied_run_state_is_asked_for_once(kind: ServerKind) -> Result<()> {
         let denials: u64 = server.value("SELECT shim('tell the denials', 0)")?;
         assert_eq!(denials, 1);
         Ok(())
+    })
+}
+
+/// MySQL leaves part of its object for a Unix socket unwritten.
+fn what_a_freed_socket_leaves_in_the_heap_loses_no_request(kind: ServerKind) -> Result<()> {
+    with_server(pooled(kind).shim(), |server| {
+        pooled_client(server)?;
+        server.shim("litter the heap", 0)?;
+        let mut client = server.connect_by_socket()?;
+        expect_pooled(server, || {
+            Ok(client.query_drop("DO 'in' IN ('a littered heap')")?)
+        })
     })
 }
