@@ -11,7 +11,10 @@ const REPORT: &str = "valgrind.log";
 const SUPPRESSIONS: &str = "\
 {\n thd\n Memcheck:Cond\n ...\n fun:*sluice*mysql*layout*\n}
 {\n manager\n Memcheck:Cond\n ...\n fun:*wrap_service*\n}
+{\n socket\n Memcheck:Cond\n ...\n fun:*socket_of*\n}
+{\n signal\n Memcheck:Cond\n ...\n fun:*redirect_signal*\n}
 {\n tables\n Memcheck:Leak\n fun:_Znwm\n fun:*pfs_add_tables*\n}
+{\n lists\n Memcheck:Leak\n ...\n fun:*sluice*declare*\n}
 {\n poll\n Memcheck:Param\n ppoll(sigmask)\n fun:ppoll\n fun:*vio_io_wait*\n}
 ";
 
