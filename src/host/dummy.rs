@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::Thd;
+use super::{Thd, only};
 
 /// Several times the size of a real THD.
 pub const DUMMY_BYTES: usize = 128 * 1024;
@@ -44,8 +44,8 @@ impl Dummy {
 
     /// The offset of the one word that is like this.
     pub fn only_word(&self, is_wanted: impl Fn(usize) -> bool) -> Option<usize> {
-        let mut found = (0..self.0.len()).filter(|&index| is_wanted(self.0[index].get()));
-        Some(WORD * found.next().filter(|_| found.next().is_none())?)
+        let found = (0..self.0.len()).filter(|&index| is_wanted(self.0[index].get()));
+        Some(WORD * only(found)?)
     }
 }
 

@@ -289,6 +289,12 @@ unsafe fn bytes_at<'a>(start: *const u8, length: usize) -> &'a [u8] {
     }
 }
 
+/// What a search has found, unless it found several, which tells as little as none.
+fn only<T>(candidates: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut candidates = candidates.into_iter();
+    candidates.next().filter(|_| candidates.next().is_none())
+}
+
 /// # Safety
 /// `place` must hold a pointer and a length, as `bytes_at` takes them.
 unsafe fn text_at<'a>(place: *const c_void) -> &'a [u8] {

@@ -16,7 +16,7 @@ use crate::host::dummy::{DUMMY_BYTES, Dummy, WORD, without_instrument};
 use crate::host::net::{Hooks, Net};
 use crate::host::symbols::{address, array, lookup};
 use crate::host::wire::Vio;
-use crate::host::{Thd, servers_status, text_at};
+use crate::host::{Thd, only, servers_status, text_at};
 use crate::pool::Priority;
 
 thread_local! {
@@ -264,8 +264,8 @@ fn find_async_state(commit: &AsyncCommit, scheduler: usize) -> Option<usize> {
     let before: Vec<i32> = offsets().map(|offset| dummy.int(offset).get()).collect();
     // SAFETY: it locks a mutex of the THD and counts.
     unsafe { (commit.add_pending_op)(dummy.thd()) };
-    let mut changed = offsets().filter(|&offset| dummy.int(offset).get() != before[offset / 4]);
-    let counter = changed.next().filter(|_| changed.next().is_none())?;
+    let changed = offsets().filter(|&offset| dummy.int(offset).get() != before[offset / 4]);
+    let counter = only(changed)?;
 
     // The locks lie just below the counter: a 1 there would hang us.
     (counter.checked_sub(256)?..counter - LOCKS)

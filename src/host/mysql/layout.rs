@@ -14,7 +14,7 @@ use crate::host::log::{self, Level};
 use crate::host::net::{NET_READING, NET_SEQUENCE, NET_UNREAD};
 use crate::host::symbols::lookup;
 use crate::host::wire::Vio;
-use crate::host::{Thd, text_at};
+use crate::host::{Thd, only, text_at};
 
 const COM_CONNECT: c_uint = 11;
 /// Binlog dump, the same by GTID, clone, and Group Replication's stream.
@@ -64,14 +64,14 @@ impl Layout {
             unsafe { (api.set_command)(thd, command) };
             followers.retain(|&offset| half_word(offset) == command);
         }
-        let command = only(&followers);
+        let command = only(followers);
         let mut nets: Vec<usize> = (0..size - NET_READING - 8).step_by(8).collect();
         for reading in [2, 1, 0] {
             // SAFETY: as for the command.
             unsafe { (api.set_reading)(thd, reading) };
             nets.retain(|&net| half_word(net + NET_READING) & 0xff == reading);
         }
-        let net = only(&nets);
+        let net = only(nets);
         // SAFETY: the type is that of the mangled name.
         let set_schema = unsafe { lookup::<SetSchema>(c"_ZN3THD6set_dbERK17MYSQL_LEX_CSTRING") };
         let schema = set_schema.and_then(|set_schema| {
@@ -83,7 +83,7 @@ impl Layout {
                     word(name + 8).addr() == length && word(name).is_null() == start.is_null()
                 });
             }
-            only(&names)
+            only(names)
         });
         // Unused parts of the THD hold whatever the heap did, so no one sign is enough.
         let mdl_context = (0..size.saturating_sub(MDL_SEED + 8))
@@ -218,11 +218,4 @@ impl Layout {
                 .any(|namespace| unsafe { (api.has_locks)(thd.byte_add(offset), namespace) })
         })
     }
-}
-
-fn only(candidates: &[usize]) -> Option<usize> {
-    candidates
-        .first()
-        .copied()
-        .filter(|_| candidates.len() == 1)
 }

@@ -8,12 +8,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::SERVER;
 use super::api::Api;
-use crate::host::Thd;
 use crate::host::dummy::{Dummy, without_instrument};
 use crate::host::log::{self, Level};
 use crate::host::net::{COM_QUERY, RegisterStages, Stage};
 use crate::host::symbols::symbols;
 use crate::host::variables::own_queue_timeout;
+use crate::host::{Thd, only};
 use crate::pool::{MILLISECOND, Timeouts};
 
 const KILL_QUERY: c_int = 1317;
@@ -203,10 +203,10 @@ fn find_expiry(symbols: &Symbols) -> Option<usize> {
             .iter()
             .any(|back| NO_ACCESS.contains(&int(offset - back)))
     };
-    let mut flags = offsets()
+    let flags = offsets()
         .skip(2)
         .filter(|&it| int(it) == POISON << 8 && follows_rights(it));
-    let flag = flags.next().filter(|_| flags.next().is_none());
+    let flag = only(flags);
     // SAFETY: the context that was made above.
     unsafe { (symbols.end_context)(dummy.thd()) };
     flag

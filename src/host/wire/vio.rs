@@ -13,8 +13,8 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use super::allocation::{Allocator, AllocatorNames};
 use super::tls::{self, Tls};
 use super::{Stuck, refusal};
-use crate::host::Thd;
 use crate::host::symbols::{address, lookup};
+use crate::host::{Thd, only};
 
 pub type Vio = *mut c_void;
 /// These two return the bytes moved, or -1.
@@ -159,20 +159,17 @@ impl Socket {
             let is_tls = !is(read, originals.plain.read as usize);
             Some((is_tls, originals.of_kind(is_tls)?))
         };
-        let only = |value| {
-            let mut found = (0..words).filter(|&index| is(index, value));
-            found.next().filter(|_| found.next().is_none())
-        };
+        let find = |value| only((0..words).filter(|&index| is(index, value)));
         let places = originals.places.get().copied().or_else(|| {
-            let read = 1 + only(originals.errno)?;
+            let read = 1 + find(originals.errno)?;
             let (_, original) = kind_at(read)?;
             let close = match original.close {
-                Some(close) => Some(only(close as usize)?),
+                Some(close) => Some(find(close as usize)?),
                 None => None,
             };
             Some(Places {
                 read,
-                is_connected: only(original.is_connected as usize)?,
+                is_connected: find(original.is_connected as usize)?,
                 close,
             })
         })?;
