@@ -20,6 +20,19 @@ impl Silent {
             sockets: Vec::new(),
         }
     }
+
+    /// Hangs up one by one, and after each tells how many have gone.
+    pub fn end_in_turn(&mut self, mut after: impl FnMut(u64) -> Result<()>) -> Result<()> {
+        // All stay open until the last is greeted: none may wait for another to give up.
+        for socket in &mut self.sockets {
+            socket.read_greeting()?;
+        }
+        for (gone, socket) in (1..).zip(self.sockets.drain(..)) {
+            drop(socket);
+            after(gone)?;
+        }
+        Ok(())
+    }
 }
 
 impl Trouble for Silent {
@@ -31,12 +44,7 @@ impl Trouble for Silent {
     }
 
     fn end(&mut self) -> Result<()> {
-        // All stay open until the last is greeted: none may wait for another to give up.
-        for socket in &mut self.sockets {
-            socket.read_greeting()?;
-        }
-        self.sockets.clear();
-        Ok(())
+        self.end_in_turn(|_| Ok(()))
     }
 }
 

@@ -80,7 +80,11 @@ fn processlist_and_counters_follow_each_connection(kind: ServerKind) -> Result<(
         clients[0].read_reply()?;
 
         assert!(Client::connect(&endpoint(server).with_user("nobody")).is_err());
-        drop(clients.split_off(7));
+        // MariaDB can lose a count if two go at once.
+        for (gone, client) in (1..).zip(clients.split_off(7)) {
+            drop(client);
+            server.wait_for_status("Aborted_clients", aborted + gone)?;
+        }
         clients.into_iter().try_for_each(Client::quit)?;
         server.wait_for_status("Threads_connected", connected)?;
         server.wait_for_status("Aborted_clients", aborted + 3)?;

@@ -55,7 +55,8 @@ fn silent_clients_delay_neither_queries_nor_logins(kind: ServerKind) -> Result<(
         workers < Silent::CLIENTS as u64 / 4,
         "logins took {workers} query workers"
     );
-    silent.end()?;
+    // MariaDB can lose a count if two logins fail at once.
+    silent.end_in_turn(|gone| fixture.wait_for_status("Aborted_connects", gone))?;
     drop(bystander);
     fixture.wait_for_status("Aborted_connects", Silent::CLIENTS as u64)?;
     fixture.wait_until_empty()
